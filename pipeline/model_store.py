@@ -1,0 +1,85 @@
+"""A local folder for a model or encoder that is given as a folder, an `s3://` path or a hub name."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..models.errors import InputError
+from ..models.identity import CHECKPOINT_FILES, CONFIG
+from . import storage
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+
+
+class LocalModel(NamedTuple):
+    folder: Path
+    revision: str | None = None  # the commit, for a hub model
+
+
+def fetch(model: str | Path, revision: str | None = None) -> LocalModel:
+    """Downloads are cached. `revision` pins a hub model; without it the newest is taken."""
+    name = str(model)
+    if storage.is_remote(name):
+        return LocalModel(_from_s3(name))
+    folder = Path(storage.absolute(name))
+    if folder.is_dir():
+        return LocalModel(folder)
+    if folder.exists() or not _HUB_NAME.fullmatch(name) or ("/" in name and _holds_models(folder.parent)):
+        raise InputError(f"{name}: no such folder; give a model's folder, an s3:// path or a hub name")
+    return _from_hub(name, revision)
+
+
+def cached(key: str, fill: Callable[[Path], None]) -> Path:
+    """This host's cached folder for `key`, filled on first use. It appears whole or not at all."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "spanmill", "models")
+    folder = root / key
+    if not folder.is_dir():
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=root, prefix=".") as scratch:
+            draft = Path(scratch, key)
+            draft.mkdir()
+            fill(draft)
+            with suppress(OSError):  # another process was first
+                draft.rename(folder)
+    return folder
+
+
+def is_working_state(name: str) -> bool:
+    """Whether a name inside a model's folder is training state or a draft, which loading does not need."""
+    return name.startswith(("_", ".")) or name.startswith("checkpoint")
+
+
+def _holds_models(folder: Path) -> bool:
+    """Then `folder/name` is a mistyped path, and is not looked up on the hub."""
+    return any(folder.glob(f"*/{CONFIG}"))
+
+
+def _from_s3(path: str) -> Path:
+    files = storage.list_files(path, skip=is_working_state)
+    if not any(file.name in (CONFIG, "config.json") for file in files):
+        raise InputError(f"{path}: no model here; give the output of `spanmill train` or a Transformers checkpoint")
+    key = hashlib.sha256(repr(files).encode()).hexdigest()[:32]
+    return cached(key, lambda folder: storage.download(path, folder, [file.name for file in files]))
+
+
+def _from_hub(name: str, revision: str | None) -> LocalModel:
+    from huggingface_hub import snapshot_download
+
+    def download(patterns: list[str]) -> Path:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+    try:
+        folder = download([pattern for pattern in CHECKPOINT_FILES if not pattern.endswith(".bin")])
+        if not any(folder.glob("*.safetensors")):
+            folder = download(CHECKPOINT_FILES)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{name}: no such folder, and the hub did not give a model of that name ({type(error).__name__}); "
+            "check the name and the network, or give a folder"
+        ) from error
+    return LocalModel(folder, folder.name)
