@@ -1,0 +1,153 @@
+"""The BERT family on packed tokens: the Transformers module's arithmetic and weights, without its padding."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..batches import Batch, Layout
+from ..documents import Document
+from ..tokens import Tokenizer
+from .base import Encoder, EncoderConfig, add_extra
+from .transformer import Config as TransformerConfig
+from .transformer import pretrained_module
+
+_FIRST_POSITION = {"bert": 0, "electra": 0, "roberta": 2, "xlm-roberta": 2, "camembert": 2}
+_EMBEDDING_NAMES = {
+    "words": "word_embeddings",
+    "positions": "position_embeddings",
+    "segments": "token_type_embeddings",
+    "norm": "LayerNorm",
+}
+_BLOCK_NAMES = {
+    "qkv": ("attention.self.query", "attention.self.key", "attention.self.value"),
+    "mix": ("attention.output.dense",),
+    "mix_norm": ("attention.output.LayerNorm",),
+    "up": ("intermediate.dense",),
+    "down": ("output.dense",),
+    "down_norm": ("output.LayerNorm",),
+}
+
+
+class Config(EncoderConfig):
+    kind: str = "bert"
+    name: str  # the pretrained encoder that it starts from
+    vocabulary: int
+    width: int
+    layers: int
+    heads: int
+    inner_width: int
+    positions: int
+    first_position: int = 0
+    segments: int = 2
+    epsilon: float = 1e-12
+    dropout: float = 0.1
+
+    @classmethod
+    def like(cls, name: str, architecture: Any) -> Self | None:
+        """The equal of a Transformers config, if that is of the family."""
+        if (
+            architecture.model_type not in _FIRST_POSITION
+            or architecture.hidden_act != "gelu"
+            or getattr(architecture, "is_decoder", False)
+            or getattr(architecture, "position_embedding_type", "absolute") != "absolute"
+            or getattr(architecture, "embedding_size", architecture.hidden_size) != architecture.hidden_size
+        ):
+            return None
+        return cls(
+            name=name,
+            vocabulary=architecture.vocab_size,
+            width=architecture.hidden_size,
+            layers=architecture.num_hidden_layers,
+            heads=architecture.num_attention_heads,
+            inner_width=architecture.intermediate_size,
+            positions=architecture.max_position_embeddings,
+            first_position=_FIRST_POSITION[architecture.model_type],
+            segments=architecture.type_vocab_size,
+            epsilon=architecture.layer_norm_eps,
+            dropout=architecture.hidden_dropout_prob,
+        )
+
+    def prepared(self, documents: Sequence[Document]) -> tuple[EncoderConfig, Tokenizer]:
+        return self, TransformerConfig(name=self.name).prepared(documents)[1]
+
+    def build(self) -> Encoder:
+        return Bert(self)
+
+
+def attend(qkv: Tensor, layout: Layout, dropout: float = 0.0) -> Tensor:
+    """Attention within each sequence: [tokens, 3, heads, size] to [tokens, heads * size]."""
+    if qkv.is_cuda and qkv.element_size() == 2 and qkv.shape[-1] % 8 == 0 and has_flash(qkv.device):
+        bounds, longest = layout.bounds, layout.longest
+        flash: Any = torch.ops.aten._flash_attention_forward
+        return flash(*qkv.unbind(1), bounds, bounds, longest, longest, dropout, False, False)[0].flatten(1)
+    query, key, value = layout.pad(qkv).permute(2, 0, 3, 1, 4)  # each [sequences, heads, longest, size]
+    mixed = functional.scaled_dot_product_attention(query, key, value, layout.mask[:, None, None], dropout)
+    return layout.unpad(mixed.transpose(1, 2).flatten(2))
+
+
+def has_flash(device: torch.device) -> bool:
+    return torch.cuda.get_device_properties(device).major >= 8
+
+
+class Block(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.heads, self.dropout = config.heads, nn.Dropout(config.dropout)
+        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.mix = nn.Linear(config.width, config.width)
+        self.mix_norm = nn.LayerNorm(config.width, config.epsilon)
+        self.up = nn.Linear(config.width, config.inner_width)
+        self.down = nn.Linear(config.inner_width, config.width)
+        self.down_norm = nn.LayerNorm(config.width, config.epsilon)
+
+    def forward(self, hidden: Tensor, layout: Layout) -> Tensor:
+        qkv = self.qkv(hidden).unflatten(1, (3, self.heads, -1))
+        mixed = attend(qkv, layout, self.dropout.p if self.training else 0.0)
+        hidden = self.mix_norm(hidden + self.dropout(self.mix(mixed)))
+        return self.down_norm(hidden + self.dropout(self.down(functional.gelu(self.up(hidden)))))
+
+
+class Bert(Encoder):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.width = self.embedding_width = config.width
+        self.longest = config.positions - config.first_position
+        self.words, self.positions, self.segments = (
+            nn.Embedding.from_pretrained(torch.empty(rows, config.width), freeze=False)
+            for rows in (config.vocabulary, config.positions, config.segments)
+        )
+        self.norm, self.dropout = nn.LayerNorm(config.width, config.epsilon), nn.Dropout(config.dropout)
+        with torch.device("meta"):  # weights always come from elsewhere, and drawing random ones takes seconds
+            blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
+        self.blocks = blocks.to_empty(device=self.words.weight.device)
+
+    def initialise(self) -> None:
+        self.adopt(pretrained_module("AutoModel", self.config.name))
+
+    def adopt(self, module: Any) -> None:
+        """Take the weights of a Transformers module."""
+        theirs, ours = module.state_dict(), {}
+        for key in self.state_dict():
+            *place, part, leaf = key.split(".")
+            if place:
+                ours[key] = torch.cat(
+                    [theirs[f"encoder.layer.{place[1]}.{name}.{leaf}"] for name in _BLOCK_NAMES[part]]
+                )
+            else:
+                ours[key] = theirs[f"embeddings.{_EMBEDDING_NAMES[part]}.{leaf}"]
+        self.load_state_dict(ours)
+
+    def embed(self, batch: Batch, extra: Tensor | None) -> Tensor:
+        segments = batch.segments if batch.segments is not None and self.config.segments > 1 else batch.ids.new_zeros(1)
+        places = self.positions(batch.inputs.position + self.config.first_position) + self.segments(segments)
+        return self.dropout(self.norm(add_extra(self.words(batch.ids) + places, batch, extra)))
+
+    def forward(self, batch: Batch, extra: Tensor | None) -> Tensor:
+        hidden = self.embed(batch, extra)
+        for block in self.blocks:
+            hidden = block(hidden, batch.inputs)
+        return hidden
