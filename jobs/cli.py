@@ -1,0 +1,52 @@
+"""The `spanmill` command. Exit 0 is success, 2 is bad input or usage, and 1 is any other failure."""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import typer
+
+from ..models.errors import InputError
+from .console import complain, results_only
+
+NAMES = ["demo", "inspect", "train", "evaluate", "compare", "distill", "predict", "extract", "query", "report"]
+COMMANDS = [
+    getattr(importlib.import_module(f"{__package__}.commands.{name}"), name)
+    for name in NAMES
+    if importlib.util.find_spec(f"{__package__}.commands.{name}")
+]
+
+
+def _framed(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            with results_only():
+                command(**options)
+        except BrokenPipeError:  # as in `| head`; Typer ends quietly
+            raise
+        except (InputError, OSError) as error:
+            # Ray re-raises a worker's error with a traceback for its message, and keeps the original as `cause`.
+            complain(str(getattr(error, "cause", error)))
+            raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+    return run
+
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback()
+def _spanmill() -> None:
+    """Train named-entity models, and turn corpora into entity tables. Start with `spanmill demo`."""
+
+
+for _command in COMMANDS:
+    app.command()(_framed(_command))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command line, by default the process's own. Always ends in `SystemExit` or an unexpected error."""
+    app(arguments, prog_name="spanmill")
