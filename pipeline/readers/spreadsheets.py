@@ -1,0 +1,90 @@
+"""Excel workbooks. Every visible sheet that has the text column is read, and cells read as they are shown."""
+
+import datetime
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import IO, Any
+
+import pyarrow as pa
+
+from ...models.errors import InputError
+from .headers import HEADER_ROWS, Header, Row, Wanted, batches, find_header, likely_header
+
+_CONTROL = re.compile("_x(00[01][0-9A-F])_")  # how a workbook stores a carriage return and its like
+
+
+def read_workbook(stream: IO[bytes], wanted: Wanted, name: str) -> tuple[Header, Iterator[pa.RecordBatch]]:
+    import openpyxl
+
+    with _damage_named(name), warnings.catch_warnings(action="ignore"):  # of styles and other parts that we don't read
+        workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+    tables, seen = [], []
+    for sheet in workbook.worksheets:
+        if sheet.sheet_state != "visible":
+            continue
+        place = f"{name}, sheet {sheet.title!r}"
+        rows = _rows(sheet, place)
+        top = list(islice(rows, HEADER_ROWS))
+        if header := find_header(top, wanted, place):
+            below = _fitted(chain(top[header.row + 1 :], rows), len(header.cells))
+            tables.append((header, batches(below, header, wanted, place), place))
+        seen = max(seen, likely_header(top), key=len)
+    if not tables:
+        raise wanted.missing(name, seen)
+    first = tables[0][0]
+    for header, _, place in tables:
+        if different := header.columns.keys() ^ first.columns.keys():
+            raise InputError(f"{place}: only some sheets have the column {min(different)!r}; add it, or hide the sheet")
+    return first, chain.from_iterable(table[1] for table in tables)
+
+
+@contextmanager
+def _damage_named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        SyntaxError,
+        KeyError,
+        IndexError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise InputError(f"{name}: not a readable Excel workbook ({error}); save it again as .xlsx or CSV") from None
+
+
+def _rows(sheet: Any, place: str) -> Iterator[Row]:
+    with _damage_named(place):
+        sheet.reset_dimensions()  # some programs record a wrong size
+        for row in sheet.iter_rows():
+            yield [_shown(cell) for cell in row]
+
+
+def _fitted(rows: Iterator[Row], width: int) -> Iterator[Row]:
+    """A sheet's cells cannot slip between columns, so short rows and notes beside the table are harmless."""
+    return ([*row[:width], *[""] * (width - len(row))] for row in rows)
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if value is None or cell.data_type == "e":
+        return ""
+    if isinstance(value, str):
+        return _CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if not isinstance(value, int | float) or value % 1:
+        return str(value)
+    if abs(value) >= 1e15 and (isinstance(value, float) or value % 10 ** (len(str(abs(value))) - 15) == 0):
+        return f"{value:.5E}"  # Excel keeps 15 digits, and has lost the rest
+    zeros = re.fullmatch("0+", cell.number_format)
+    return str(int(value)).zfill(len(zeros[0]) if zeros else 0)
