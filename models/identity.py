@@ -30,4 +30,6 @@ def identify(folder: str | Path) -> str:
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder}: no model here; give the output of `spanmill train` or a Transformers checkpoint")
     files = sorted({file for pattern in CHECKPOINT_FILES for file in folder.glob(pattern)})
+    if any(file.suffix == ".safetensors" for file in files):
+        files = [file for file in files if file.suffix != ".bin"]
     return hashlib.sha256("".join(file.name + digest(file) for file in files).encode()).hexdigest()[:16]

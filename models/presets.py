@@ -5,6 +5,8 @@ from typing import Any
 
 from .errors import InputError
 
+DEFAULT_ENCODER = "google-bert/bert-base-chinese"
+
 _SPACES = {"kind": "spaces"}
 _SEGMENTS = {"kind": "segments"}
 _CHARACTERS = {"kind": "characters"}

@@ -1,5 +1,7 @@
 """Ragged arrays: rows of different lengths, stored end to end. Row i is `bounds[i]:bounds[i + 1]`."""
 
+from itertools import pairwise
+
 import numpy as np
 
 
@@ -33,4 +35,4 @@ def groups(lengths: np.ndarray, budget: int) -> list[slice]:
     count = max(1, -(-int(bounds[-1]) // budget))
     cuts = np.searchsorted(bounds, np.arange(1, count) * (bounds[-1] / count))
     edges = np.unique([0, *cuts.tolist(), len(lengths)]).tolist()
-    return [slice(*pair) for pair in zip(edges, edges[1:], strict=False)]
+    return [slice(*pair) for pair in pairwise(edges)]

@@ -11,6 +11,7 @@ from .encoders.base import Encoder
 from .errors import InputError
 from .model import Model
 from .network import Network
+from .quantising import check_gate
 from .ragged import bounds_of
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ def choose_hardware(device: str | torch.device | None, precision: str) -> tuple[
 
 def tune(model: Model, device: torch.device, precision: str) -> Model:
     """The fast path is checked against the plain one on a probe batch, and the plain one used if they disagree."""
+    check_gate(model, precision)
     plain = model.network.to(device).eval()
     layers, head = copy.deepcopy(plain.stack), copy.deepcopy(plain.head)
 

@@ -24,6 +24,9 @@ class Encoder(Part, ABC):
     def forward(self, batch: Batch, extra: Tensor | None) -> Tensor:
         """[inputs, width]. `extra`, [len(batch.text), embedding width], joins the embeddings at `batch.text`."""
 
+    def capture(self) -> None:
+        """Train through CUDA graphs from now on, where the encoder can. Its weights must stay where they are."""
+
     def tuned(self, device: torch.device, precision: str) -> "Encoder":
         """The fastest form of this encoder for inference, on the device. This one is left fit for training."""
         if precision not in DTYPES:

@@ -1,6 +1,8 @@
 """The BERT family on packed tokens: the Transformers module's arithmetic and weights, without its padding."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -10,9 +12,13 @@ from torch.nn import functional
 from ..batches import Batch, Layout
 from ..documents import Document
 from ..tokens import Tokenizer
-from .base import Encoder, EncoderConfig, add_extra
+from . import products
+from .base import DTYPES, Encoder, EncoderConfig, add_extra
+from .graphs import Graphs
 from .transformer import Config as TransformerConfig
 from .transformer import pretrained_module
+
+PRODUCTS = ("qkv", "mix", "up", "down")
 
 _FIRST_POSITION = {"bert": 0, "electra": 0, "roberta": 2, "xlm-roberta": 2, "camembert": 2}
 _EMBEDDING_NAMES = {
@@ -79,7 +85,7 @@ class Config(EncoderConfig):
 
 def attend(qkv: Tensor, layout: Layout, dropout: float = 0.0) -> Tensor:
     """Attention within each sequence: [tokens, 3, heads, size] to [tokens, heads * size]."""
-    if qkv.is_cuda and qkv.element_size() == 2 and qkv.shape[-1] % 8 == 0 and has_flash(qkv.device):
+    if qkv.element_size() == 2 and _has_flash(qkv.device, qkv.shape[-1]):
         bounds, longest = layout.bounds, layout.longest
         flash: Any = torch.ops.aten._flash_attention_forward
         return flash(*qkv.unbind(1), bounds, bounds, longest, longest, dropout, False, False)[0].flatten(1)
@@ -88,8 +94,8 @@ def attend(qkv: Tensor, layout: Layout, dropout: float = 0.0) -> Tensor:
     return layout.unpad(mixed.transpose(1, 2).flatten(2))
 
 
-def has_flash(device: torch.device) -> bool:
-    return torch.cuda.get_device_properties(device).major >= 8
+def _has_flash(device: torch.device, head_size: int) -> bool:
+    return device.type == "cuda" and head_size % 8 == 0 and torch.cuda.get_device_properties(device).major >= 8
 
 
 class Block(nn.Module):
@@ -102,12 +108,19 @@ class Block(nn.Module):
         self.up = nn.Linear(config.width, config.inner_width)
         self.down = nn.Linear(config.inner_width, config.width)
         self.down_norm = nn.LayerNorm(config.width, config.epsilon)
+        self.activation: nn.Module = nn.GELU()
+        for name in PRODUCTS:
+            self.register_buffer(f"{name}_peaks", torch.zeros(getattr(self, name).in_features))
+
+    def peaks(self, product: str) -> Tensor:
+        """The largest size of each of a product's input channels in calibration."""
+        return self.get_buffer(f"{product}_peaks")
 
     def forward(self, hidden: Tensor, layout: Layout) -> Tensor:
         qkv = self.qkv(hidden).unflatten(1, (3, self.heads, -1))
         mixed = attend(qkv, layout, self.dropout.p if self.training else 0.0)
         hidden = self.mix_norm(hidden + self.dropout(self.mix(mixed)))
-        return self.down_norm(hidden + self.dropout(self.down(functional.gelu(self.up(hidden)))))
+        return self.down_norm(hidden + self.dropout(self.down(self.activation(self.up(hidden)))))
 
 
 class Bert(Encoder):
@@ -124,6 +137,16 @@ class Bert(Encoder):
         with torch.device("meta"):  # weights always come from elsewhere, and drawing random ones takes seconds
             blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.blocks = blocks.to_empty(device=self.words.weight.device)
+        for peaks in self.blocks.buffers():
+            peaks.zero_()
+        self._graphs: Graphs | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_graphs": None}
+
+    @property
+    def stack(self) -> list[Block]:
+        return [block for block in self.blocks if isinstance(block, Block)]
 
     def initialise(self) -> None:
         self.adopt(pretrained_module("AutoModel", self.config.name))
@@ -131,7 +154,7 @@ class Bert(Encoder):
     def adopt(self, module: Any) -> None:
         """Take the weights of a Transformers module."""
         theirs, ours = module.state_dict(), {}
-        for key in self.state_dict():
+        for key, _ in self.named_parameters():
             *place, part, leaf = key.split(".")
             if place:
                 ours[key] = torch.cat(
@@ -139,7 +162,7 @@ class Bert(Encoder):
                 )
             else:
                 ours[key] = theirs[f"embeddings.{_EMBEDDING_NAMES[part]}.{leaf}"]
-        self.load_state_dict(ours)
+        self.load_state_dict(self.state_dict() | ours)
 
     def embed(self, batch: Batch, extra: Tensor | None) -> Tensor:
         segments = batch.segments if batch.segments is not None and self.config.segments > 1 else batch.ids.new_zeros(1)
@@ -148,6 +171,50 @@ class Bert(Encoder):
 
     def forward(self, batch: Batch, extra: Tensor | None) -> Tensor:
         hidden = self.embed(batch, extra)
+        half = hidden.element_size() == 2 or torch.is_autocast_enabled("cuda")
+        if self._graphs and half and self.training and torch.is_grad_enabled() and self._graphs.suit(batch.inputs):
+            return self._graphs(hidden, batch.inputs)
         for block in self.blocks:
             hidden = block(hidden, batch.inputs)
         return hidden
+
+    def capture(self) -> None:
+        if _has_flash(self.words.weight.device, self.width // self.config.heads):
+            self._graphs = Graphs(self.blocks)
+
+    @contextmanager
+    def observing(self) -> Iterator[None]:
+        """Sets the blocks' `peaks` from whatever runs meanwhile, on any thread."""
+        seen: dict[nn.Module, list[Tensor]] = {getattr(block, name): [] for block in self.stack for name in PRODUCTS}
+        hooks = [
+            each.register_forward_pre_hook(lambda m, inputs: seen[m].append(inputs[0].abs().amax(0))) for each in seen
+        ]
+        try:
+            yield
+        finally:
+            for hook in hooks:
+                hook.remove()
+        for block in self.stack:
+            for name in PRODUCTS:
+                if peaks := seen[getattr(block, name)]:
+                    block.peaks(name).copy_(torch.stack(peaks).amax(0))
+
+    def lowered(self, precision: str) -> "Bert":
+        """A copy for inference whose products are in bf16, int8 or simulated FP8. It shares the other weights."""
+        kind = {"bf16": products.Bf16, "int8": products.Int8, "fp8": products.Fp8}[precision]
+        lowered = copy.deepcopy(self, {id(weight): weight for weight in self.parameters()})
+        for block in lowered.stack:
+            block.activation = nn.Identity()
+            for name in PRODUCTS:
+                setattr(block, name, kind(getattr(block, name), block.peaks(name).float(), gelu=name == "up"))
+        return lowered.eval()
+
+    def tuned(self, device: torch.device, precision: str) -> Encoder:
+        self.to(device)
+        size = self.width // self.config.heads
+        if precision != "fp32" and _has_flash(device, size) and size in (16, 32, 64, 128):
+            from .fused import Fused
+
+            return Fused(self, DTYPES.get(precision, torch.float16), fp8=precision == "fp8")
+        native_bf16 = precision == "bf16" and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return self.lowered(precision) if native_bf16 or precision not in DTYPES else self

@@ -12,15 +12,14 @@ from torch import Tensor
 from ..batches import Batch
 from ..documents import Document
 from ..errors import InputError
+from ..presets import DEFAULT_ENCODER
 from ..tokens import Tokenizer
 from .base import DTYPES, Encoder, EncoderConfig, add_extra
-
-DEFAULT = "google-bert/bert-base-chinese"
 
 
 class Config(EncoderConfig):
     kind: str = "transformer"
-    name: str = DEFAULT
+    name: str = DEFAULT_ENCODER
     layers: PositiveInt | None = None  # keep only the first layers
     architecture: dict[str, Any] = {}  # noqa: RUF012  # the Transformers config, filled in by `prepared`
 

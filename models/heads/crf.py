@@ -62,7 +62,7 @@ class Chains(nn.Module):
         return trellis.negative_log_likelihood(*self.potentials(emissions, layout), targets["tags"], layout)
 
     def decode(self, emissions: Tensor, layout: Layout) -> Spans:
-        """Viterbi's entities. A score is the probability, over all paths, of the entity's tags and of its ending there."""
+        """Viterbi's entities, each scored by the probability of all paths that hold its tags and end it there."""
         emissions, transitions = self.potentials(emissions, layout)
         tags = trellis.best_paths(emissions, transitions, layout)
         terms = trellis.path_terms(emissions, transitions, tags, self.closes, layout).transpose(1, 2).flatten(1)

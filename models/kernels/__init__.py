@@ -1,0 +1,1 @@
+"""Triton kernels. Each has a plain reference elsewhere in `models`, and is imported only when a GPU needs it."""

@@ -32,4 +32,6 @@ class Spaces(Layer):
         return {"spaced": spaced}
 
     def embed(self, features: dict[str, Tensor]) -> Tensor:
-        return features["spaced"][:, None] * self.embedding
+        device = self.embedding.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.embedding.dtype
+        return features["spaced"][:, None] * self.embedding.to(dtype)

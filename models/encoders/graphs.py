@@ -1,0 +1,121 @@
+"""A stack of blocks' forward and backward passes as CUDA graphs: two launches a step in place of about a thousand.
+
+A batch is filled up with dummy sequences to one of a few shapes, and each shape is recorded when it first turns up.
+"""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..batches import Layout, upload
+from ..ragged import bounds_of
+
+MOST_TOKENS = 16384  # past this the GPU, not the launching, sets the pace
+
+
+@dataclass
+class _Recording:
+    inputs: Tensor
+    bounds: Tensor
+    outputs: Tensor
+    output_gradient: Tensor
+    input_gradient: Tensor
+    forward: torch.cuda.CUDAGraph
+    backward: torch.cuda.CUDAGraph
+
+
+class _Ticket:
+    """Alive while a forward pass waits for its backward pass; the recordings share memory, so one runs at a time."""
+
+
+class Graphs:
+    def __init__(self, blocks: nn.ModuleList) -> None:
+        self.blocks, self.weights = blocks, list(blocks.parameters())
+        self.gradients = self.weights[0].new_empty(sum(weight.numel() for weight in self.weights))
+        self.recordings: dict[tuple[Any, ...], _Recording] = {}
+        self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self.ticket: Any = lambda: None
+
+    def suit(self, layout: Layout) -> bool:
+        return layout.tokens <= MOST_TOKENS and self.ticket() is None and all(w.requires_grad for w in self.weights)
+
+    def __call__(self, hidden: Tensor, layout: Layout) -> Tensor:
+        step = max(256, _power_of_two(layout.tokens) // 8)
+        tokens, longest = -(-layout.tokens // step) * step, max(128, _power_of_two(layout.longest))
+        lengths = np.zeros(_power_of_two(len(layout) + step // 128), np.int64)
+        lengths[: len(layout)] = layout.lengths
+        lengths[len(layout) :] = np.clip(tokens - layout.tokens - 128 * np.arange(len(lengths) - len(layout)), 0, 128)
+        precision = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
+        key = tokens, longest, len(lengths), hidden.dtype, precision, self.weights[0].data_ptr()
+        if key not in self.recordings:
+            self.recordings[key] = self._record(hidden, lengths, longest, precision)
+        recording = self.recordings[key]
+        recording.bounds.copy_(upload(bounds_of(lengths).astype(np.int32), hidden.device))
+        result: Any = _Replay.apply(self, recording, hidden, *self.weights)
+        return result
+
+    def _record(self, like: Tensor, lengths: np.ndarray, longest: int, precision: torch.dtype | None) -> _Recording:
+        layout = Layout(lengths, like.device)
+        layout.longest, bounds = longest, layout.bounds
+        inputs = like.new_zeros(layout.tokens, like.shape[1]).requires_grad_()
+
+        def forward() -> tuple[Tensor, list[Tensor]]:
+            # Aliases of the weights, since the weights' own gradient hooks belong to another stream.
+            hidden, leaves = inputs.detach().requires_grad_(), []
+            leaves.append(hidden)
+            with torch.autocast("cuda", precision, enabled=precision is not None, cache_enabled=False):
+                for block in self.blocks:
+                    aliases = {name: weight.detach().requires_grad_() for name, weight in block.named_parameters()}
+                    hidden = torch.func.functional_call(block, aliases, (hidden, layout))
+                    leaves += aliases.values()
+            return hidden, leaves
+
+        def backward(outputs: Tensor, leaves: list[Tensor], gradient: Tensor) -> Tensor:
+            with torch.autocast("cuda", enabled=False):
+                first, *rest = torch.autograd.grad(outputs, leaves, gradient)
+                torch.cat([each.flatten() for each in rest], out=self.gradients)
+            return first
+
+        graphs = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self.stream):
+            outputs, leaves = forward()  # the libraries set themselves up outside a recording
+            gradient = torch.zeros_like(outputs)
+            backward(outputs, leaves, gradient)
+            graphs[0].capture_begin(self.pool, "thread_local")
+            outputs, leaves = forward()
+            graphs[0].capture_end()
+            graphs[1].capture_begin(self.pool, "thread_local")
+            input_gradient = backward(outputs, leaves, gradient)
+            graphs[1].capture_end()
+        torch.cuda.synchronize()
+        return _Recording(inputs.detach(), bounds, outputs.detach(), gradient, input_gradient, *graphs)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+class _Replay(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, graphs: Graphs, recording: _Recording, hidden: Tensor, *weights: Tensor) -> Tensor:
+        context.graphs, context.recording, context.ticket = graphs, recording, _Ticket()
+        graphs.ticket = weakref.ref(context.ticket)
+        recording.inputs[: len(hidden)] = hidden
+        recording.forward.replay()
+        return recording.outputs[: len(hidden)].clone()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        graphs, recording, tokens = context.graphs, context.recording, len(gradients[0])
+        del context.ticket
+        recording.output_gradient[:tokens] = gradients[0]
+        recording.output_gradient[tokens:] = 0
+        recording.backward.replay()
+        # Copies, since autograd may keep them as `.grad` while the next replay writes over the originals.
+        weights = torch._utils._unflatten_dense_tensors(graphs.gradients.clone(), graphs.weights)
+        return None, None, recording.input_gradient[:tokens].clone(), *weights

@@ -1,0 +1,63 @@
+# pyright: reportArgumentType=false, reportIndexIssue=false
+"""Attention within packed sequences, with an online softmax (Dao et al. 2022). A title is one block of work."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .casts import store
+
+# (queries, keys, warps, stages) a block, for batches whose longest sequence is at most the key
+TILES = {32: (32, 32, 2, 1), 64: (64, 64, 4, 1), 1 << 30: (128, 64, 4, 3)}
+
+
+@triton.jit(do_not_specialize=["blocks"])
+def _attend(
+    qkv: tl.tensor,  # [tokens, 3, heads, size]
+    bounds: tl.tensor,
+    out: tl.tensor,  # [tokens, heads, size]
+    scale: float,
+    blocks: int,
+    heads: tl.constexpr,
+    size: tl.constexpr,
+    queries: tl.constexpr,
+    keys: tl.constexpr,
+) -> None:
+    program = tl.program_id(0)
+    block, head, sequence = program % blocks, program // blocks % heads, program // blocks // heads
+    first = tl.load(bounds + sequence)
+    length = tl.load(bounds + sequence + 1) - first
+    if block * queries < length:
+        width: tl.constexpr = heads * size
+        column = tl.arange(0, size)[None, :]
+        row = (block * queries + tl.arange(0, queries))[:, None]
+        qkv += first.to(tl.int64) * (3 * width) + head * size
+        query = tl.load(qkv + row * (3 * width) + column, row < length, 0.0)
+        peak = tl.full([queries], float("-inf"), tl.float32)
+        total, mixed = tl.zeros([queries], tl.float32), tl.zeros([queries, size], tl.float32)
+        for start in range(0, length, keys):
+            other = start + tl.arange(0, keys)
+            places = qkv + other[:, None] * (3 * width) + column
+            key = tl.load(places + width, other[:, None] < length, 0.0)
+            value = tl.load(places + 2 * width, other[:, None] < length, 0.0)
+            scores = tl.dot(query, tl.trans(key)) * (1.4426950408889634 / size**0.5)  # in bits
+            scores = tl.where(other[None, :] < length, scores, float("-inf"))
+            higher = tl.maximum(peak, tl.max(scores, 1))
+            weights, fade = tl.exp2(scores - higher[:, None]), tl.exp2(peak - higher)
+            total = total * fade + tl.sum(weights, 1)
+            mixed = tl.dot(weights.to(value.dtype), value, mixed * fade[:, None])
+            peak = higher
+        out += first.to(tl.int64) * width + head * size
+        store(out + row * width + column, mixed * (1.0 / total)[:, None], row < length, scale)
+
+
+def attend(qkv: Tensor, bounds: Tensor, longest: int, scale: float | None) -> Tensor:
+    """[tokens, 3, heads, size] to [tokens, heads * size]: in FP8, times `scale`, where one is given."""
+    tokens, _, heads, size = qkv.shape
+    out = qkv.new_empty(tokens, heads * size, dtype=qkv.dtype if scale is None else torch.float8_e4m3fn)
+    queries, keys, warps, stages = next(tile for limit, tile in TILES.items() if longest <= limit)
+    blocks = triton.cdiv(longest, queries)
+    launch = _attend[((len(bounds) - 1) * heads * blocks,)]
+    launch(qkv, bounds, out, scale or 1.0, blocks, heads, size, queries, keys, num_warps=warps, num_stages=stages)
+    return out

@@ -1,0 +1,35 @@
+"""What only a GPU can show."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from spanmill.models import load
+from spanmill.models.encoders.fused import Fused
+from tiny import documents, found, new_model
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def test_the_tuned_path_finds_what_the_cpu_finds(tiny_model):
+    docs, model = documents(60_000, seed=1), load(tiny_model)
+    assert isinstance(model.network.encoder, Fused)
+    expected = found(load(tiny_model, "cpu", "fp32"), docs)
+    assert np.mean([ours == theirs for ours, theirs in zip(found(model, docs), expected, strict=True)]) > 0.998
+
+
+def test_graphs_give_the_gradients_of_plain_steps(tiny_encoder):
+    train, device = documents(200), torch.device("cuda")
+    model = new_model("crf", train, tiny_encoder, head={"dropout": 0.0})
+    plain = model.network.to(device).train()
+    graphed, examples = copy.deepcopy(plain), model.examples(train)
+    graphed.encoder.capture()
+    for which in (np.arange(16), np.arange(20, 90), np.arange(100, 117), np.arange(16)):  # gradients accumulate
+        for network in (plain, graphed):
+            with torch.autocast("cuda", torch.bfloat16):
+                loss = network(*examples.batch(which, device))
+            loss.backward()
+    assert graphed.encoder._graphs.recordings
+    for ours, theirs in zip(graphed.parameters(), plain.parameters(), strict=True):
+        assert (ours.grad - theirs.grad).norm() <= 0.03 * theirs.grad.norm() + 1e-4
