@@ -61,7 +61,7 @@ def _holds_models(folder: Path) -> bool:
 
 def _from_s3(path: str) -> Path:
     files = storage.list_files(path, skip=is_working_state)
-    if not any(file.name in (CONFIG, "config.json") for file in files):
+    if not any(file.name in (CONFIG, "config.json", "ensemble.json") for file in files):
         raise InputError(f"{path}: no model here; give the output of `spanmill train` or a Transformers checkpoint")
     key = hashlib.sha256(repr(files).encode()).hexdigest()[:32]
     return cached(key, lambda folder: storage.download(path, folder, [file.name for file in files]))

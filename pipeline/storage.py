@@ -68,27 +68,60 @@ def _s3(settings: tuple[tuple[str, str], ...]) -> Any:
     return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
 
 
+def redact(message: str) -> str:
+    """A message without the AWS secrets, which a server may echo, and without passwords in URLs."""
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        if len(secret := os.environ.get(name, "")) >= 12:
+            message = message.replace(secret, "***")
+    return re.sub(r"(?<=://)[^/@\s]+@", "***@", message)
+
+
+@contextmanager
+def _as_os_errors(path: str | Path) -> Iterator[None]:
+    """The AWS client has errors of its own for an outage or missing credentials, and names no path in others."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except Exception as error:
+        foreign = type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp"))
+        if foreign or (isinstance(error, OSError) and str(path).startswith("s3")):
+            raise OSError(redact(f"{path}: {error}")) from None
+        raise
+
+
 def exists(path: str | Path) -> bool:
     filesystem, inner = locate(path)
-    return filesystem.exists(inner)
+    with _as_os_errors(path):
+        return filesystem.exists(inner)
+
+
+def version(path: str | Path) -> str:
+    """A file's version, as `list_files` gives it."""
+    filesystem, inner = locate(path)
+    with _as_os_errors(path):
+        return (_remote_file("", filesystem.info(inner)) if is_remote(path) else _local_file("", inner)).version
 
 
 def open_file(path: str | Path) -> IO[bytes]:
     """Open for reading, with random access."""
     filesystem, inner = locate(path)
-    return filesystem.open(inner, "rb", block_size=1 << 20) if is_remote(path) else open(inner, "rb")
+    with _as_os_errors(path):
+        return filesystem.open(inner, "rb", block_size=1 << 20) if is_remote(path) else open(inner, "rb")
 
 
 def read_bytes(path: str | Path) -> bytes:
     filesystem, inner = locate(path)
-    return filesystem.cat_file(inner)
+    with _as_os_errors(path):
+        return filesystem.cat_file(inner)
 
 
 def write_bytes(path: str | Path, data: bytes) -> None:
     """Readers see the old content or the new, never a part."""
     filesystem, inner = locate(path)
     if is_remote(path):
-        filesystem.pipe_file(inner, data)
+        with _as_os_errors(path):
+            filesystem.pipe_file(inner, data)
         return
     with _draft(inner) as (stream, name):
         stream.write(data)
@@ -101,14 +134,15 @@ def create(path: str | Path, data: bytes) -> bool:
     filesystem, inner = locate(path)
     try:
         if is_remote(path):
-            filesystem.pipe_file(inner, data, mode="create")
+            with _as_os_errors(path):
+                filesystem.pipe_file(inner, data, mode="create")
         else:
             with _draft(inner) as (stream, name):
                 stream.write(data)
                 _sync(stream)
                 os.link(name, inner)
     except OSError:  # S3 servers differ in the error for a lost race, and a retried request can lose to itself
-        if not filesystem.exists(inner):
+        if not exists(path):
             raise
         return read_bytes(path) == data
     return True
@@ -119,8 +153,9 @@ def publish(staged: str | Path, final: str | Path) -> None:
     filesystem, source = locate(staged)
     target = locate(final)[1]
     if is_remote(staged):
-        filesystem.cp_file(source, target)
-        filesystem.rm_file(source)
+        with _as_os_errors(final):
+            filesystem.cp_file(source, target)
+            filesystem.rm_file(source)
     else:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)
@@ -129,7 +164,7 @@ def publish(staged: str | Path, final: str | Path) -> None:
 def remove(path: str | Path) -> None:
     """Delete one file, if it is there."""
     filesystem, inner = locate(path)
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError), _as_os_errors(path):
         filesystem.rm_file(inner)
 
 
@@ -149,12 +184,26 @@ def list_files(folder: str | Path, skip: Callable[[str], bool] = lambda name: Fa
     if not is_remote(folder):
         return [_local_file("", root)] if os.path.isfile(root) else sorted(_walk(root, "", skip, frozenset()))
     files = []
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError), _as_os_errors(folder):
         for key, info in filesystem.find(root, detail=True).items():
             name = key[len(root) + 1 :]
             if info["type"] == "file" and not key.endswith("/") and not any(map(skip, filter(None, name.split("/")))):
-                files.append(File(name, info["size"], f"{info['size']}-{info['ETag'].strip(chr(34))}"))
+                files.append(_remote_file(name, info))
     return sorted(files)
+
+
+def names(folder: str | Path) -> list[str]:
+    """The files and folders right inside `folder`. Like `list_files`, it gives a file an empty name."""
+    filesystem, root = locate(folder)
+    with suppress(FileNotFoundError), _as_os_errors(folder):
+        return sorted(key[len(root) + 1 :].strip("/") for key in filesystem.ls(root, detail=False) if key != f"{root}/")
+    return []
+
+
+def numbered(folder: str | Path, suffix: str) -> list[int]:
+    """The numbers of the files in `folder` that are named by a number and `suffix`, ascending."""
+    stems = [file.name.removesuffix(suffix) for file in list_files(folder) if file.name.endswith(suffix)]
+    return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
 def upload(folder: str | Path, destination: str | Path, last: str = "") -> None:
@@ -163,16 +212,17 @@ def upload(folder: str | Path, destination: str | Path, last: str = "") -> None:
     def put(name: str) -> None:
         filesystem, inner = locate(join(destination, name))
         if is_remote(destination):
-            filesystem.put_file(join(folder, name), inner)
+            with _as_os_errors(destination):
+                filesystem.put_file(join(folder, name), inner)
             return
         with _draft(inner) as (stream, draft), open(join(folder, name), "rb") as source:
             shutil.copyfileobj(source, stream)
             _sync(stream)
             os.replace(draft, inner)
 
-    names = [file.name for file in list_files(folder)]
-    each(put, [name for name in names if name != last])
-    if last in names:
+    files = [file.name for file in list_files(folder)]
+    each(put, [name for name in files if name != last])
+    if last in files:
         put(last)
 
 
@@ -185,18 +235,23 @@ def download(source: str | Path, folder: str | Path, names: Iterable[str] | None
             raise InputError(f"{join(source, name)}: this name leads out of its folder; rename the file")
         target.parent.mkdir(parents=True, exist_ok=True)
         filesystem, inner = locate(join(source, name))
-        filesystem.get_file(inner, str(target))
+        with _as_os_errors(source):
+            filesystem.get_file(inner, str(target))
 
     each(get, [file.name for file in list_files(source)] if names is None else names)
 
 
-def each(action: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Make many storage requests side by side."""
+def each(action: Callable[[Item], Result], items: Iterable[Item], threads: bool = True) -> list[Result]:
+    """Make many storage requests side by side. Work that seldom waits is faster without threads."""
     items = list(items)
-    if len(items) < 2:
+    if len(items) < 2 or not threads:
         return [action(item) for item in items]
     with ThreadPoolExecutor(_REQUESTS) as pool:
         return list(pool.map(action, items))
+
+
+def _remote_file(name: str, info: dict[str, Any]) -> File:
+    return File(name, info["size"], f"{info['size']}-" + info["ETag"].strip('"'))
 
 
 def _local_file(name: str, path: str) -> File:
