@@ -1,0 +1,67 @@
+"""The biaffine span classifier (Yu et al. 2020), with a width embedding (Zhu and Li 2022)."""
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..parts import Slot
+from .band import TILE, Band, aligned, filled, products
+from .banded import BandedConfig, BandedHead
+from .base import Encoded, Head
+
+
+class Config(BandedConfig):
+    kind: str = "biaffine"
+    size: int = Field(150, ge=1)  # of the start and end projections
+    width_size: int = Field(25, ge=1)
+    dropout: float = Field(0.2, ge=0, lt=1)
+
+    def build(self, slot: Slot) -> Head:
+        return Biaffine(self, slot)
+
+
+class Pairs(nn.Module):
+    """start · U · end + u · start + v · end + b, for each output. A 1 joins both vectors, so one matrix is enough."""
+
+    def __init__(self, inputs: int, size: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.size, self.padded, self.dropout = size, aligned(size + 1), nn.Dropout(dropout)
+        self.project = nn.Linear(inputs, 2 * size)
+        self.bilinear = nn.Linear(self.padded, outputs * self.padded, bias=False)
+        nn.init.normal_(self.project.weight, std=inputs**-0.5)
+        nn.init.normal_(self.bilinear.weight, std=2 / self.padded)
+
+    def forward(self, hidden: Tensor, width: int, behind: int = 0) -> Tensor:
+        """[tokens, width, outputs]: each token with the `width` tokens from the one `behind` places before it."""
+        tokens = len(hidden)
+        vectors = self.dropout(functional.gelu(self.project(hidden))).unflatten(1, (2, self.size))
+        starts, ends = functional.pad(vectors, (0, self.padded - self.size), value=1.0).unbind(1)
+        starts = self.bilinear(filled(starts, aligned(tokens, TILE))).unflatten(1, (-1, self.padded))
+        return products(starts, functional.pad(ends, (0, 0, behind, 0)) if behind else ends, tokens, width)
+
+
+class WidthBias(nn.Module):
+    """A width embedding's part in a linear classifier."""
+
+    def __init__(self, width: int, size: int, outputs: int) -> None:
+        super().__init__()
+        self.embedding, self.classify = nn.Parameter(torch.randn(width, size)), nn.Linear(size, outputs, bias=False)
+        nn.init.normal_(self.classify.weight, std=0.02)
+
+    def forward(self, band: Band) -> Tensor:
+        """[width, outputs]"""
+        return self.classify(self.embedding[: band.width])
+
+
+class Biaffine(BandedHead):
+    def __init__(self, config: Config, slot: Slot) -> None:
+        super().__init__(config, slot)
+        self.pairs = Pairs(slot.width, config.size, self.outputs, config.dropout)
+        self.widths = (
+            WidthBias(self.decoder.width, config.width_size, self.outputs) if config.relative_position else None
+        )
+
+    def score(self, encoded: Encoded, band: Band) -> Tensor:
+        logits = self.pairs(self.dropout(encoded.hidden), band.width)
+        return logits if self.widths is None else logits + self.widths(band)
