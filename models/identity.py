@@ -9,6 +9,7 @@ CONFIG = "spanmill.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
 CARD = "README.md"
+ENSEMBLE = "ensemble.json"
 
 # What a Transformers checkpoint is made of; a download needs no other file.
 CHECKPOINT_FILES = ["*.json", "*.safetensors", "vocab.txt", "merges.txt", "*.model", "pytorch_model*.bin"]
@@ -25,6 +26,10 @@ def identify(folder: str | Path) -> str:
     A spanmill config records the digests of the files beside it, so it stands for them all.
     """
     folder = Path(folder)
+    if (folder / ENSEMBLE).is_file():
+        from .ensemble import identify_ensemble
+
+        return identify_ensemble(folder)
     if (folder / CONFIG).is_file():
         return digest(folder / CONFIG)[:16]
     if not (folder / "config.json").is_file():

@@ -1,6 +1,7 @@
 """Encoder, layers and head as one module."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -33,10 +34,10 @@ class Network(nn.Module):
         head: HeadConfig,
     ) -> Self:
         """New layers and a new head on an encoder, which other networks may share."""
-        slot, built = Slot(encoder.width, encoder.embedding_width, tuple(types), tokenizer), []
+        slot, built = Slot(encoder.width, encoder.embedding_width, tuple(types), tokenizer, encoder.width), []
         for config in layers:
             built.append(config.build(slot))
-            slot = Slot(built[-1].width, slot.embedding_width, slot.types, tokenizer)
+            slot = replace(slot, width=built[-1].width)
         return cls(tokenizer, encoder, built, head.build(slot))
 
     @property

@@ -27,6 +27,7 @@ class Slot:
     embedding_width: int  # of the encoder's input embeddings
     types: tuple[str, ...]
     tokenizer: Tokenizer
+    encoder_width: int  # of the encoder's own states
 
 
 class PartConfig(Settings):

@@ -8,11 +8,11 @@ import torch
 from pydantic import ValidationError
 
 from .config import FORMAT, ModelConfig
+from .ensemble import Ensemble, read_ensemble
 from .errors import InputError
-from .identity import CARD, CONFIG, TOKENIZER, WEIGHTS, digest, identify
+from .identity import CARD, CONFIG, ENSEMBLE, TOKENIZER, WEIGHTS, digest, identify
 from .model import Model
 from .network import Network
-from .settings import Precision
 from .tokens import Tokenizer
 from .tuning import choose_hardware, tune
 
@@ -51,6 +51,8 @@ def _card(model: Model, notes: str) -> str:
 def read(path: str | Path) -> Model:
     """A spanmill model or a Transformers checkpoint as it was saved: on the CPU, in fp32, fit for more training."""
     folder = Path(path).expanduser()
+    if (folder / ENSEMBLE).is_file():
+        raise InputError(f"{folder}: an ensemble can't be trained further; give one of its members")
     if not (folder / CONFIG).is_file():
         from .checkpoints import read_checkpoint
 
@@ -78,10 +80,12 @@ def _read_config(file: Path) -> ModelConfig:
         raise InputError(f"{file}: not a model config ({error}); copy the model again") from error
 
 
-def load(path: str | Path, device: str | torch.device | None = None, precision: Precision = "auto") -> Model:
-    """A spanmill model, or a Transformers token-classification checkpoint by folder or hub name, ready to extract.
+def load(path: str | Path, device: str | torch.device | None = None, precision: str = "auto") -> Model | Ensemble:
+    """A spanmill model or ensemble, or a Transformers token-classification checkpoint by folder or hub name.
 
     It runs on the GPU if there is one. `auto` is fp16 on a GPU, bf16 on a CPU that has it, and otherwise fp32.
     """
     hardware = choose_hardware(device, precision)
+    if ((folder := Path(path).expanduser()) / ENSEMBLE).is_file():
+        return read_ensemble(folder, lambda member: load(member, device, precision))
     return tune(read(path), *hardware)

@@ -104,7 +104,7 @@ def _binary(texts: TextsLike) -> pa.Array:
         except UnicodeEncodeError:  # a lone surrogate: keep it as the invalid UTF-8 that it is
             encoded = [text.encode(errors="surrogatepass") if isinstance(text, str) else text for text in texts]
             column = pa.array(encoded, pa.large_binary(), from_pandas=True)
-        except pa.ArrowException as error:
+        except (pa.ArrowException, TypeError) as error:
             raise InputError(f"texts must be strings or None: {error}") from error
     try:
         column = column.cast(pa.large_binary())

@@ -51,7 +51,9 @@ def test_loss_gradients_and_paths_equal_pytorch_crfs(lengths, seed):
         expected = expected - crf(own, layout.pad(tags[:, index]).T, layout.mask.T)
         assert paths[:, index].tolist() == list(itertools.chain(*crf.decode(own, layout.mask.T)))
     torch.testing.assert_close(loss, expected, atol=1e-3, rtol=1e-4)
-    theirs = torch.autograd.grad(expected, [emissions, *(w for crf in references for w in crf.parameters())])
+    theirs = torch.autograd.grad(
+        expected, [emissions, *(w for crf in references for w in crf.parameters())], materialize_grads=True
+    )
     torch.testing.assert_close(torch.autograd.grad(loss, [emissions, *chains.parameters()]), theirs, atol=1e-3, rtol=0)
 
 

@@ -42,7 +42,7 @@ def test_hard_texts_give_exact_offsets_whatever_the_batch(model):
         assert HARD[row["doc_id"]][row["start_char"] : row["end_char"]] == row["text"] == row["text"].strip()
     assert docs["status"].to_pylist()[:6] == ["empty", "ok", "empty", "empty", "empty", "ok"]
     assert docs["chars"].to_pylist() == [len(text or "") for text in HARD]
-    assert rows(entities) == [row | {"doc_id": i} for i, text in enumerate(HARD) for row in rows(model.extract(text))]
+    assert rows(entities) == [row | {"doc_id": i} for i, text in enumerate(HARD) for row in rows(model.extract([text]))]
 
 
 def test_dropped_characters_move_no_offset(model):

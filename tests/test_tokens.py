@@ -68,7 +68,7 @@ def test_case_width_and_invisible_characters_fold_away(folding, text):
 
 def test_quotes_and_units_fold_to_what_the_vocabulary_has(folding):
     assert folding.ids("“岚屿”12㎡…").tolist() == folding.ids('"岚屿"12m2...').tolist()
-    assert pieces(folding, "İ12㎡杯") == ["İ", "12"[0], "2", "㎡", "㎡", "杯"]
+    assert pieces(folding, "İ12㎡杯") == ["İ", "1", "2", "㎡", "㎡", "杯"]
 
 
 def test_glued_words_have_inner_boundaries(folding):

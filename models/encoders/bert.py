@@ -179,7 +179,7 @@ class Bert(Encoder):
         return hidden
 
     def capture(self) -> None:
-        if _has_flash(self.words.weight.device, self.width // self.config.heads):
+        if self.blocks and _has_flash(self.words.weight.device, self.width // self.config.heads):
             self._graphs = Graphs(self.blocks)
 
     @contextmanager
