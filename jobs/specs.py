@@ -26,7 +26,7 @@ def load_spec(settings: type[S], path: str | None, /, **flags: Any) -> S:
 
     given = _given(flags)
     try:
-        return settings.model_validate(_merged(_read(path) if path else {}, given))
+        return settings.model_validate(_merged(_read(path, settings) if path else {}, given))
     except ValidationError as failure:
         # A mistyped key also leaves the right one missing, and is the more useful of the two to hear of.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -46,7 +46,7 @@ def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _read(path: str) -> dict[str, Any]:
+def _read(path: str, settings: type["Settings"]) -> dict[str, Any]:
     import yaml
 
     from ..pipeline.readers.text import read_text
@@ -61,22 +61,23 @@ def _read(path: str) -> dict[str, Any]:
             f"{where}: not valid YAML: {getattr(error, 'problem', 'it holds a control character')}"
         ) from None
 
-    def build(node: yaml.Node) -> Any:
+    def build(node: yaml.Node, place: tuple[str, ...]) -> Any:
         if isinstance(node, yaml.SequenceNode):
-            return [build(item) for item in node.value]
+            return [build(item, place) for item in node.value]
         if not isinstance(node, yaml.MappingNode):
             return None if node.tag.endswith(":null") else node.value
         values: dict[str, Any] = {}
         for key, value in node.value:
-            name = str(key.value).replace("-", "_")
+            name = str(key.value).replace("-", "_")  # a setting may be spelt as its flag is; users' own names stay
+            name = name if name in _keys(settings, place) else str(key.value)
             if name in values:
                 raise InputError(f"{path}, line {key.start_mark.line + 1}: the key {name!r} is repeated; keep one")
-            values[name] = build(value)
+            values[name] = build(value, (*place, name))
         return values
 
     if root is not None and not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path}: a job spec is a YAML file of `key: value` lines; give other files with their flags")
-    return build(root) if root else {}
+    return build(root, ()) if root else {}
 
 
 def _keys(annotation: Any, inside: tuple[str | int, ...]) -> list[str]:

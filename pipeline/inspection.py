@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..models.documents import WORD, Document
+from ..models.lexicon import Lexicon, Matches, leftmost_longest
 from ..models.ragged import groups, row_at
-from ..models.texts import Texts, is_space, slices
+from ..models.texts import Texts, is_space, pc, slices
 from ..models.tokens import Tokenizer
+from .readers.headers import fold
 from .statistics import Annotations, Statistics
 
 EXAMPLES = 10
 RARE = 10  # a type with fewer mentions is hardly learnt
-USUALLY = 0.8  # a mention labelled in this share of its occurrences should be labelled in the rest
+USUALLY = 4  # a mention labelled this many times as often as not should be labelled everywhere
 _CHARS_AT_ONCE = 1 << 20
 
 
@@ -102,51 +104,43 @@ def _shared(texts: Mapping[str, Counter[str]]) -> list[Shared]:
 
 def _missing(annotations: Annotations) -> Missing:
     """Occurrences, outside every entity, of mentions that are nearly always labelled."""
-    from ahocorasick_rs import AhoCorasick, MatchKind
-
     if not annotations.entities or annotations.type_names == [WORD]:
         return Missing(0, [])
     mentions, texts = annotations.mentions, annotations.texts
     codes = mentions.indices.to_numpy()
-    labelled = np.bincount(codes[annotations.fragments == 1], minlength=len(mentions.dictionary))
-    frequent = np.flatnonzero(labelled >= USUALLY / (1 - USUALLY) - 1e-6)
-    lexicon = [
-        pair for pair in zip(frequent, mentions.dictionary.take(frequent).to_pylist(), strict=True) if len(pair[1]) > 1
-    ]
-    if not lexicon:
-        return Missing(0, [])
-    size = len(texts.points) + 1
-    depth = np.bincount(annotations.starts, minlength=size) - np.bincount(annotations.ends, minlength=size)
-    free = np.where(np.cumsum(depth)[:-1] > 0, np.uint32(0), texts.points)
-    automaton = AhoCorasick([text for _, text in lexicon], MatchKind.LeftmostLongest)
-    matches = automaton.find_matches_as_indexes(str(free.data, "utf-32-le"))
-    pattern, starts, ends = np.array(matches, np.int64).reshape(-1, 3).T
-
-    latin = np.array([chr(point).isalnum() for point in range(0x250)] + [False]).take(texts.points, mode="clip")
-    glued = np.concatenate([[False], latin[:-1] & latin[1:], [False]])  # [chars + 1] an edge inside a word
-    glued[texts.bounds] = False
-    rows = row_at(texts.bounds, starts)
-    whole = ~glued[starts] & ~glued[ends] & (ends <= texts.bounds[rows + 1])
-    pattern, starts, rows = pattern[whole], starts[whole], rows[whole]
-
-    labelled = labelled[[code for code, _ in lexicon]]
-    unlabelled = np.bincount(pattern, minlength=len(lexicon))
-    likely = np.flatnonzero((unlabelled > 0) & (labelled >= USUALLY * (labelled + unlabelled) - 1e-6))
+    counts = np.bincount(codes[annotations.fragments == 1], minlength=len(mentions.dictionary))
+    words = np.flatnonzero((counts >= USUALLY) & (pc.utf8_length(mentions.dictionary).to_numpy() > 1))
+    matches = _unlabelled(annotations, Lexicon(Texts.of(mentions.dictionary.take(words))))
+    labelled, unlabelled = counts[words], np.bincount(matches.words, minlength=len(words))
+    likely = np.flatnonzero((unlabelled > 0) & (labelled >= USUALLY * unlabelled))
     examples = []
     for at in likely[np.argsort(-labelled[likely] / unlabelled[likely], kind="stable")][:EXAMPLES]:
-        code, text = lexicon[at]
-        match = np.argmax(pattern == at)
+        start = matches.starts[np.argmax(matches.words == at)]
+        row = row_at(texts.bounds, start)
         examples.append(
             {
-                "text": text,
-                "type": annotations.type_names[np.bincount(annotations.types[codes == code]).argmax()],
+                "text": mentions.dictionary[words[at]].as_py(),
+                "type": annotations.type_names[np.bincount(annotations.types[codes == words[at]]).argmax()],
                 "labelled": int(labelled[at]),
                 "unlabelled": int(unlabelled[at]),
-                "id": annotations.documents[rows[match]].id,
-                "start": int(starts[match] - texts.bounds[rows[match]]),
+                "id": annotations.documents[row].id,
+                "start": int(start - texts.bounds[row]),
             }
         )
     return Missing(int(unlabelled[likely].sum()), examples)
+
+
+def _unlabelled(annotations: Annotations, lexicon: Lexicon) -> Matches:
+    """The lexicon's matches that touch no entity and cut no Latin word."""
+    texts, size = annotations.texts, len(annotations.texts.points) + 1
+    depth = np.bincount(annotations.starts, minlength=size) - np.bincount(annotations.ends, minlength=size)
+    latin = np.array([chr(point).isalnum() for point in range(0x250)] + [False]).take(texts.points, mode="clip")
+    inside_word = np.concatenate([[False], latin[:-1] & latin[1:], [False]])  # [chars + 1]
+    inside_word[texts.bounds] = False
+    starts = np.flatnonzero((np.cumsum(depth) == 0)[:-1] & ~inside_word[:-1])
+    stops = np.sort(np.concatenate([annotations.starts, texts.bounds]))
+    matches = lexicon.matches(texts.points, starts, stops[np.searchsorted(stops, starts, "right")])
+    return leftmost_longest(matches.pick(np.flatnonzero(~inside_word[matches.ends])))
 
 
 def _unknown(texts: Texts, tokenizer: Tokenizer) -> Unknown:
@@ -170,9 +164,11 @@ def _label_warnings(annotations: Annotations, statistics: Statistics, splits: Ma
     warnings = [f"{name} has no entities" for name, split in splits.items() if not split.entities]
     if rare := [name for name, count in statistics.types.items() if count < RARE]:
         warnings.append(f"types with fewer than {RARE} mentions will hardly be learnt: {_listed(rare)}")
-    spellings = Counter(name.casefold() for name in statistics.types)
-    if twins := sorted((name for name in statistics.types if spellings[name.casefold()] > 1), key=str.casefold):
-        warnings.append(f"types that differ only in case count as different types: {_listed(twins)}")
+    spellings = defaultdict(list)
+    for name in statistics.types:
+        spellings[fold(name).rstrip(".。")].append(name)
+    if twins := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        warnings.append(f"types spelt in two ways count as two types: {_listed(twins)}")
     for name, split in list(splits.items())[1:]:
         first = next(iter(splits))
         if unseen := [kind for kind in split.types if kind not in splits[first].types]:

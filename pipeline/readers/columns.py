@@ -75,13 +75,14 @@ def read_conll(lines: list[str], name: str) -> Iterator[Record]:
     tag_at, token_at = _tag_and_token_columns([row for row in sample if len(row) == width])
 
     # Weibo follows each character with its position in the word.
-    positioned = sample[0][0].endswith("0") and all(_POSITIONED.fullmatch(row[0]) for row in rows if len(row) == width)
+    cells = [row[token_at] for row in (sample[0], *rows) if len(row) == width]
+    positioned = cells[0].endswith("0") and all(map(_POSITIONED.fullmatch, cells))
     parsed = {}
     for line, row in fields.items():
         if row and len(row) == width - 1 and token_at == 0 and (line[0] in " \t" or parse_tag(line)):
             row = [" ", *row]
         if len(row) == width > 1 and parse_tag(row[tag_at]):
-            match = positioned and _POSITIONED.fullmatch(row[0])
+            match = positioned and _POSITIONED.fullmatch(row[token_at])
             parsed[line] = (match[1] if match else row[token_at], row[tag_at])
     if wrong := {line for line, row in fields.items() if row and line not in parsed}:
         number, line = next(pair for pair in enumerate(lines, 1) if pair[1] in wrong)
@@ -117,6 +118,8 @@ def _blocks(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
 
 def _fields(line: str) -> list[str]:
     """A line's columns; none for a blank line, a comment or a document marker. Only ASCII white space separates."""
+    if re.match(r" \d+\t", line):  # a space and its position in the word
+        return line.rstrip().split("\t")
     fields = [field.strip(" ") for field in line.split("\t" if "\t" in line.strip(" \t") else " ")]
     fields = [field.strip("\t") for field in fields if field.strip("\t")]
     if not line.strip() or fields[0] == "-DOCSTART-" or (line.startswith("#") and not parse_tag(fields[-1])):

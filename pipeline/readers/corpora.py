@@ -60,6 +60,8 @@ def _open(stream: IO[bytes], name: str, wanted: Wanted, encoding: str | None) ->
     extension = match[1].lower() if match else "csv"
     content = unzipped(stream)
     magic = content.read(4)
+    if not magic and extension != "txt":  # taking it for a table without rows would delete the rows that it had
+        raise InputError(f"{name}: the file is empty, as after a failed export; export it again or remove it")
     if magic == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{name}: an Excel 97-2003 or password-protected workbook; save it as plain .xlsx or CSV")
     if magic == b"PK\x03\x04" or extension in ("xlsx", "xlsm"):
@@ -82,8 +84,6 @@ def _open(stream: IO[bytes], name: str, wanted: Wanted, encoding: str | None) ->
             return Corpus(batch.schema, iter([batch]), whole_file=True)
         text.seek(0)
     lines = delimited.head(text)
-    if not "".join(lines).strip():
-        return Corpus(_text_schema(wanted.names), iter([]))
     table = delimited.find_table(lines, wanted, name)
     if table is None:
         raise wanted.missing(name, delimited.columns_seen(lines))

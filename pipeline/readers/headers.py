@@ -19,6 +19,7 @@ HEADER_ROWS = 100  # how far down a header is looked for
 _BATCH_ROWS = 8192
 _BATCH_CHARS = 1 << 23
 _STEP = 32
+_NO_ID = ("", "total", "totals", "grandtotal", "subtotal", "sum", "合计", "总计", "小计")
 
 
 class MissingColumn(InputError):
@@ -113,7 +114,7 @@ def chunks(rows: Iterator[Any], chars: Callable[[list[Any]], int]) -> Iterator[l
 
 
 def batches(rows: Iterator[Row], header: Header, wanted: Wanted, name: str) -> Iterator[pa.RecordBatch]:
-    """The rows below a header, without blank rows and repeats of the header. An empty cell is null, but for a text."""
+    """The rows below a header, without blank rows, totals and repeats of the header."""
     number = header.row + 2
     for chunk in chunks(rows, lambda step: sum(map(len, map("".join, step)))):
         numbers = list(compress(range(number, number + len(chunk)), map(str.strip, map("".join, chunk))))
@@ -124,6 +125,10 @@ def batches(rows: Iterator[Row], header: Header, wanted: Wanted, name: str) -> I
         text_at = header.columns[wanted.text]
         if header.cells[text_at] in map(itemgetter(text_at), kept):  # files joined end to end, or printed pages
             data = [list(map(fold, row)) != list(map(fold, header.cells)) for row in kept]
+            kept, numbers = list(compress(kept, data)), list(compress(numbers, data))
+        if wanted.id in header.columns and "" in map(itemgetter(text_at), kept):  # a line of units, or of totals
+            id_at = header.columns[wanted.id]
+            data = [bool(row[text_at]) or fold(row[id_at]).rstrip(":") not in _NO_ID for row in kept]
             kept, numbers = list(compress(kept, data)), list(compress(numbers, data))
         if not kept:
             continue

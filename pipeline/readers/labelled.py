@@ -39,7 +39,7 @@ def read_labelled(path: str | Path, format: str | None = None, encoding: str | N
     if format is not None and format not in FORMATS:
         raise InputError(f"--format {format}: no such format; choose from {', '.join(FORMATS)}")
     path = str(path)
-    with _uncollected():
+    with uncollected():
         files = _files(path)
         if format == "brat" or any(name.endswith(".ann") for name in files):
             documents = _read_brat(files, path, encoding)
@@ -51,7 +51,7 @@ def read_labelled(path: str | Path, format: str | None = None, encoding: str | N
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def uncollected() -> Iterator[None]:
     """Reading makes millions of small objects and no cycles; looking for cycles would double its time."""
     enabled = gc.isenabled()
     gc.disable()

@@ -134,6 +134,8 @@ def _counting(records: Sequence[Record], name: str) -> Counting:
     furthest = (0, 0)
     for loosely in (False, True):
         for counting in _COUNTINGS:
+            if loosely and (counting.end or counting.mark):  # off by one beside a space, any mention would agree
+                continue
             mismatch = _first_mismatch(records, counting, loosely)
             if mismatch is None:
                 return counting

@@ -16,6 +16,8 @@ from .. import storage
 SAMPLE_BYTES = 1 << 20
 # What Chinese and Western office programs write. Among all encodings, a short file is often given an exotic one.
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5hkscs", "cp1252"]
+# English and URLs around a little Chinese would outvote it. Pairs of bytes go, so that UTF-16 stays aligned.
+_ASCII_RUN = re.compile(rb"(?<=[ -~\t\r\n]{3})(?:[ -~\t\r\n]{2})+(?=[ -~\t\r\n]{3})")
 MAX_JSON_CHARS = 1 << 29
 ENCODING_MEND = "save the file as UTF-8, or name its encoding with --encoding"
 
@@ -25,10 +27,11 @@ def codec(sample: bytes, encoding: str | None) -> str:
     if encoding is None:
         import chardet
 
+        sample = _ASCII_RUN.sub(b"", sample)
         guess = chardet.detect(
             sample, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS, compat_names=False, no_match_encoding="utf-8"
         )
-        encoding = guess["encoding"] if guess["encoding"] and guess["confidence"] >= 0.01 else "utf-8"
+        encoding = guess["encoding"] if guess["encoding"] and guess["confidence"] >= 0.0075 else "utf-8"
     try:
         "".encode(encoding)
     except LookupError:

@@ -82,7 +82,7 @@ class Tokens:
 
 def _spaced(tokens: Sequence[str]) -> list[str]:
     """Each token with the space that follows it, if one does."""
-    chinese = bool(UNSPACED.search("".join("".join(tokens).split())))
+    chinese = 10 * len(UNSPACED.findall("".join(token.strip()[:1] for token in tokens))) > len(tokens)
 
     def apart(left: str, right: str) -> bool:
         if chinese:  # only Latin words and numbers would run together
