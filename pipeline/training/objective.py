@@ -50,6 +50,12 @@ class Objective(nn.Module, ABC):
         """The loss in fp32. Runs under autocast, and should not wait for the device."""
 
 
+def share(examples: Examples, which: np.ndarray, place: Place) -> Step:
+    """A rank's part of a batch. One that is left without an example runs another's with no weight, to keep in step."""
+    own = which[place.rank :: place.ranks]
+    return Step(examples.batch(own if len(own) else which[-1:], place.device), len(own) * place.ranks / len(which))
+
+
 class Batches:
     """An endless series of batches of about `size` examples, which depends on the seed alone.
 
@@ -70,12 +76,7 @@ class Batches:
         return which[np.argsort(-self.examples.lengths[which], kind="stable")]
 
     def step(self, number: int, place: Place) -> Step:
-        """A rank that is left without an example runs another's with no weight, to keep in step."""
-        which = self.indices(number, place.seed)
-        own = which[place.rank :: place.ranks]
-        return Step(
-            self.examples.batch(own if len(own) else which[-1:], place.device), len(own) * place.ranks / len(which)
-        )
+        return share(self.examples, self.indices(number, place.seed), place)
 
     def _shuffled(self, random: np.random.Generator) -> list[np.ndarray]:
         lengths = self.examples.lengths

@@ -1,17 +1,29 @@
 """The settings of the training loop, which the specs of `train`, `compare` and `distill` share."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ...models.settings import Settings
+
+# These change where and how fast a run goes, and not what it learns, so it can resume under other values.
+_CIRCUMSTANCES = {
+    "output",
+    "overwrite",
+    "workers",
+    "gpus_per_worker",
+    "zero",
+    "precision",
+    "checkpoint_seconds",
+    "retries",
+}
 
 
 class Options(Settings):
     """What is None is chosen from the data and the model."""
 
-    output: str
-    overwrite: bool = False  # replace the model in `output`, and start anew
+    output: str = Field(min_length=1)
+    overwrite: bool = False  # replace a model, or another run's checkpoint, in `output`
 
     seed: int = Field(0, ge=0, lt=2**32)
     epochs: int | None = Field(None, ge=1)  # if given, they all run
@@ -26,6 +38,7 @@ class Options(Settings):
     clip: float = Field(1.0, gt=0)  # the gradient's greatest norm
     averaging: float | None = Field(None, ge=0)  # epochs that the moving average of the weights looks back over
     perturbation: float | None = Field(None, ge=0)  # the norm of each text's adversarial perturbation
+    masking: float | None = Field(None, ge=0, lt=1)  # the share of tokens that are hidden from the encoder
     threshold: bool = True  # drop the entities that are too unlikely to raise F1
 
     workers: int = Field(1, ge=1)
@@ -34,3 +47,13 @@ class Options(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     checkpoint_seconds: float = Field(300, ge=0)
     retries: int = Field(3, ge=0)  # after a worker dies
+
+    @model_validator(mode="after")
+    def _loss_can_be_scaled(self) -> Self:
+        if self.precision == "fp16" and self.zero:
+            raise ValueError("precision fp16 needs zero 0; with a higher ZeRO stage use bf16 or fp32")
+        return self
+
+    def substance(self) -> dict[str, Any]:
+        """The settings that a checkpoint depends on."""
+        return self.model_dump(mode="json", exclude=_CIRCUMSTANCES)

@@ -1,0 +1,34 @@
+"""The paradigm that suits the data, by general rules."""
+
+from typing import Any
+
+from ..inspection import Inspection
+from ..statistics import Statistics
+
+_RARE = 0.01  # a share of the entities too small to choose a head by
+_MANY_TYPES = 24
+_CANDIDATES = 0.35  # a span head offers all that is this likely, and the calibrated score decides
+
+
+def choose_paradigm(statistics: Statistics) -> tuple[str, str]:
+    """A paradigm's name, and the reason."""
+    entities = max(statistics.entities, 1)
+    gapped = statistics.discontinuous / entities
+    overlapping = (statistics.nested + statistics.crossing + statistics.same_span) / entities
+    if gapped > _RARE:
+        return "w2ner", f"{gapped:.0%} of the entities are discontinuous, and it links their words directly"
+    if statistics.same_span / entities > _RARE or statistics.crossing / entities > _RARE:
+        return "global-pointer", "entities share or cross each other's spans, and it scores each type apart"
+    if overlapping > _RARE:
+        return "boundary-smoothing", f"{overlapping:.0%} of the entities are nested, and it scores whole spans"
+    if len(statistics.types) > _MANY_TYPES:
+        return "crf", f"the entities are flat, and one chain serves all {len(statistics.types)} types"
+    return "boundary-smoothing", "the entities are flat, and it is the most tolerant of uncertain boundaries"
+
+
+def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
+    """The paradigm, settings for its head, and the reason."""
+    paradigm, reason = choose_paradigm(next(iter(inspection.splits.values())))
+    if paradigm in ("crf", "w2ner"):
+        return paradigm, {}, reason
+    return paradigm, {"threshold": _CANDIDATES}, reason

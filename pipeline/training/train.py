@@ -1,0 +1,94 @@
+"""`train`: a model from labelled data."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from torch import distributed
+
+from ...models import saving
+from ...models.augmentation import swap_mentions
+from ...models.building import build
+from ...models.config import Tasks
+from ...models.examples import Examples
+from ...models.identity import identify
+from ...models.model import Model
+from ...models.transfer import start_from
+from .. import storage
+from . import auxiliary, launch
+from .data import Data
+from .objective import Supervised
+from .recipes import Source, choose_recipe, encoder_name
+from .schedule import settled
+from .spec import TrainSpec
+from .trial import Setup, Trial
+
+
+def train(
+    spec: TrainSpec, warn: Callable[[str], None] = lambda message: None, progress: launch.Progress | None = None
+) -> dict[str, Any]:
+    """Check the data, train, and save the model in `spec.output`. Returns its training record."""
+    began = time.perf_counter()
+    trial = Training(spec, Data.read(spec))
+    for warning in trial.warnings:
+        warn(warning)
+    return launch.run(trial, progress=progress) | {"seconds": round(time.perf_counter() - began, 2)}
+
+
+class Training(Trial):
+    def __init__(self, spec: TrainSpec, data: Data) -> None:
+        self.spec, self.data = spec, data
+        init = Source.of(spec.init) if spec.init else None
+        self.recipe, self.reason = choose_recipe(spec, data, init)
+        name = encoder_name(self.recipe)
+        self.source = init or (Source.of(name) if name else None)
+        self.warnings = list(data.inspection.warnings)
+        if "name" in spec.encoder and not name:
+            self.warnings.append(f"{self.recipe.paradigm} has no pretrained encoder, so --encoder is not used")
+        self.paths = {"train": storage.absolute(spec.train), "format": spec.format, "encoding": spec.encoding}
+        origin = identify(init.folder) if init else ""
+        super().__init__(spec, f"{data.digest} {self.recipe.model_dump_json()} {origin}")
+
+    def prepare(self) -> Setup:
+        spec, documents = self.spec, self.data.train
+        model, fresh = self._build()
+        options = settled(spec, model, len(examples := model.examples(documents)))
+        lost = _lost(examples) if distributed.get_rank() == 0 else {}
+        if spec.augment:
+            examples = model.examples([*documents, *swap_mentions(documents, spec.augment, spec.seed)])
+        size = options.batch_size or 1
+        if self.recipe.tasks or spec.auxiliary:
+            tasks = list(zip(spec.auxiliary, self.data.auxiliary, strict=True))
+            objective = auxiliary.objective(model, examples, size, self.recipe.tasks or Tasks(), tasks, spec.seed)
+        else:
+            objective = Supervised(examples, size)
+        record = self.paths | lost | {"train_documents": len(documents), "checks": self.warnings}
+        record |= {"reason": self.reason} if self.reason else {}
+        record |= {"init": spec.init, "new_weights": fresh} if spec.init else {}
+        return Setup(model, objective, self.data.dev, options, record)
+
+    def _build(self) -> tuple[Model, list[str]]:
+        """The untrained model, and with `init` the names of its weights that are new."""
+        recipe, documents, seed = self.recipe, self.data.train, self.spec.seed
+        if not self.source:
+            return build(recipe, documents, seed), []
+        if self.spec.init:
+            return start_from(saving.read(self.source.local()), recipe, documents, seed)
+        encoder = recipe.encoder.model_copy(update={"name": str(self.source.local())})
+        model = build(recipe.model_copy(update={"encoder": encoder}), documents, seed)
+        return model.changed(encoder=model.config.encoder.model_copy(update={"name": self.source.name})), []
+
+
+def _lost(examples: Examples) -> dict[str, Any]:
+    """The count of gold entities that the model can't represent, and a warning if there are any."""
+    lost = examples.lost()
+    if not lost:
+        return {"unrepresentable": 0}
+    document, entity = lost[0]
+    mention = " ".join(document.text[start:end] for start, end in entity.spans)
+    warning = (
+        f"training entities that this model can't represent: {len(lost):,} of "
+        f"{sum(len(each.entities) for each in examples.corpus.documents):,}, such as the {entity.type} "
+        f"{mention[:40]!r} in record {document.id}; they cut a token, or are too wide or too entangled for its head"
+    )
+    return {"unrepresentable": len(lost), "warnings": [warning]}
