@@ -1,11 +1,15 @@
 """A list of words to look for in columns of texts: a trie in one hash table, walked a level at a time by NumPy."""
 
+import unicodedata
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from .texts import Texts
+
+PLANE = 0x10000  # the code points that tables cover
 
 _FREE = np.uint64(0)
 _GOLDEN, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
@@ -105,3 +109,14 @@ def leftmost_longest(matches: Matches) -> Matches:
     while not kept[reached := jump[kept]].all():  # each round doubles the length of a jump
         kept[reached], jump = True, jump[jump]
     return matches.pick(np.flatnonzero(kept[:-1]))
+
+
+def folded(points: np.ndarray) -> np.ndarray:
+    """Each character in its narrow, lower-case form, where that is one character too."""
+    return np.where(points < PLANE, _folds().take(points, mode="clip"), points)
+
+
+@cache
+def _folds() -> np.ndarray:
+    forms = (unicodedata.normalize("NFKC", chr(point)).lower() for point in range(PLANE))
+    return np.array([ord(form) if len(form) == 1 else point for point, form in enumerate(forms)], np.uint32)

@@ -1,18 +1,16 @@
 """What a rule matches: a dictionary or a regular expression. Neither holds the interpreter lock for long."""
 
-import unicodedata
 from functools import cache
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from .lexicon import Lexicon, Matches, leftmost_longest
+from .lexicon import PLANE, Lexicon, Matches, folded, leftmost_longest
 from .ragged import bounds_of, ranges, rows_of
 from .texts import Texts, byte_bounds, pc, slices, to_strings
 
 _OPEN, _CLOSE = 0xFE, 0xFF  # bytes that UTF-8 never has
-_PLANE = 0x10000
 
 
 class Matcher(Protocol):
@@ -62,22 +60,14 @@ class Dictionary:
         return rows_of(counts), self._rules[ranges(firsts, counts)]
 
     def _points(self, texts: Texts) -> np.ndarray:
-        points = texts.points
-        return np.where(points < _PLANE, _folds().take(points, mode="clip"), points) if self._fold else points
+        return folded(texts.points) if self._fold else texts.points
 
 
 @cache
 def _run_kinds() -> np.ndarray:
     """1 for a letter of a script that has case and so puts spaces between words, 2 for a digit, else 0."""
-    characters = map(chr, range(_PLANE))
+    characters = map(chr, range(PLANE))
     return np.array([(each.islower() or each.isupper()) + 2 * each.isdecimal() for each in characters], np.uint8)
-
-
-@cache
-def _folds() -> np.ndarray:
-    """Each character in its narrow, lower-case form, where that is one character too."""
-    forms = (unicodedata.normalize("NFKC", chr(point)).lower() for point in range(_PLANE))
-    return np.array([ord(form) if len(form) == 1 else point for point, form in enumerate(forms)], np.uint32)
 
 
 class Expression:

@@ -1,0 +1,50 @@
+"""Iterated dilated convolutions (Strubell et al., 2017): one block applied several times, its outputs side by side."""
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..batches import Layout
+from ..parts import Slot
+from .base import Layer, LayerConfig
+
+
+class Config(LayerConfig):
+    kind: str = "idcnn"
+    size: int = Field(128, ge=1)  # filters
+    blocks: int = Field(4, ge=1)
+    dilations: tuple[PositiveInt, ...] = Field((1, 1, 2), min_length=1)
+    dropout: float = Field(0.2, ge=0, lt=1)
+
+    def build(self, slot: Slot) -> Layer:
+        return Idcnn(self, slot)
+
+
+def shifted(packed: Tensor, by: int) -> Tensor:
+    """Row i is row `i - by`, or zero where there is none. The caller masks what came from another sequence."""
+    padded = functional.pad(packed, (0, 0, max(by, 0), max(-by, 0)))
+    return padded[: len(packed)] if by > 0 else padded[-by:]
+
+
+class Idcnn(Layer):
+    """A convolution of width 3 is one product over each packed token and its two neighbours, so nothing is padded."""
+
+    def __init__(self, config: Config, slot: Slot) -> None:
+        super().__init__(config.blocks * config.size)
+        self.config, self.dropout = config, nn.Dropout(config.dropout)
+        self.enter, self.norm = nn.Linear(slot.width, config.size), nn.LayerNorm(config.size)
+        self.convolutions = nn.ModuleList(nn.Linear(3 * config.size, config.size) for _ in config.dilations)
+
+    def forward(self, hidden: Tensor, layout: Layout, features: dict[str, Tensor]) -> Tensor:
+        dilations = self.config.dilations
+        inside = {by: (layout.position[:, None] >= by, layout.remaining[:, None] >= by) for by in set(dilations)}
+        hidden, outputs = self.enter(hidden), []  # [tokens, size]
+        for _ in range(self.config.blocks):
+            change = hidden
+            for convolution, by in zip(self.convolutions, dilations, strict=True):
+                left, right = shifted(change, by) * inside[by][0], shifted(change, -by) * inside[by][1]
+                change = functional.relu(convolution(torch.cat([left, change, right], 1)))
+            hidden = self.norm(hidden + self.dropout(change)).to(change.dtype)
+            outputs.append(hidden)
+        return self.dropout(torch.cat(outputs, 1))

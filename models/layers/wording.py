@@ -1,0 +1,168 @@
+"""What the layers that know of words share: the user's dictionary, a word list, its vectors and its matches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..corpus import Corpus
+from ..errors import InputError
+from ..lexicon import Lexicon, folded
+from ..ragged import rows_of
+from ..segmentation import Segmenter
+from ..texts import Texts, is_space, pc, slices
+from ..tokens import Tokens
+from .base import LayerConfig
+
+_MOST_LEARNT = 200_000
+
+
+class SegmentingConfig(LayerConfig):
+    dictionary: str | tuple[str, ...] = ()  # a jieba user dictionary: its file, or its lines, as the model saves it
+
+    def fitted(self, corpus: Corpus) -> Self:
+        if not isinstance(self.dictionary, str):
+            return self
+        with _opened(self.dictionary) as lines:
+            return self.model_copy(update={"dictionary": tuple(filter(None, map(str.strip, lines)))})
+
+    @property
+    def segmenter(self) -> Segmenter:
+        return Segmenter(() if isinstance(self.dictionary, str) else self.dictionary)
+
+
+def places(words: np.ndarray) -> np.ndarray:
+    """Given each token's word: 1 where it begins the word, 2 where it ends it, 3 for both and 0 for neither."""
+    edge = np.ones(len(words) + 1, np.uint8)
+    edge[1:-1] = words[1:] != words[:-1]
+    return edge[:-1] + 2 * edge[1:]
+
+
+def word_of_each(tokens: Tokens, starts: np.ndarray, texts: Texts) -> np.ndarray:
+    """[tokens] the word that each token begins in."""
+    return rows_of(np.diff(starts, append=len(texts.points)))[tokens.starts]
+
+
+class WordListConfig(SegmentingConfig):
+    size: int = Field(64, ge=1)  # of a word's embedding
+    min_count: int = Field(2, ge=1)  # a word of the training texts that is rarer is not learnt
+    word_dropout: float = Field(0.2, ge=0, lt=1)  # the share of words that training hides
+    vectors: str | None = None  # a word2vec or GloVe text file
+    most_vectors: int = Field(100_000, ge=0)  # read from its top, besides those of the learnt words
+    # Chosen from the data. Case and width are folded.
+    words: tuple[str, ...] | None = None
+    learnt: int = 0  # the first so many `words` have embeddings of their own
+    vector_size: int = 0
+
+    def fitted(self, corpus: Corpus) -> Self:
+        config = super().fitted(corpus)
+        if config.words is not None:
+            return config
+        points, starts = folded(corpus.texts.points), config.segmenter.starts(corpus.texts)
+        solid = ~is_space(points[starts])
+        counts = pc.value_counts(slices(points, starts[solid], np.append(starts[1:], len(points))[solid]))
+        common = counts.filter(pc.greater_equal(counts.field("counts"), config.min_count))
+        words = common.sort("descending", by="counts").field("values")[:_MOST_LEARNT].to_pylist()
+        learnt = list(dict.fromkeys(words + [_fold(line.split()[0]) for line in config.dictionary if line.strip()]))
+        pretrained, size = [], 0
+        if config.vectors:
+            for number, word, numbers in _entries(config.vectors):
+                pretrained.append(word)
+                size = size or len(_vector(numbers, 0, config.vectors, number))
+                if len(pretrained) >= config.most_vectors:
+                    break
+            if not size:
+                raise InputError(f"{config.vectors}: holds no vector; give a word2vec or GloVe text file")
+        words = tuple(dict.fromkeys(learnt + pretrained[: config.most_vectors]))
+        return config.model_copy(update={"words": words, "learnt": len(learnt), "vector_size": size})
+
+
+class WordList(nn.Module):
+    """Embeds words by their number: 1 + their place in the list, or 0 for no word of it.
+
+    Pretrained vectors stay fixed, so that the words which training never saw remain comparable with those it did.
+    """
+
+    vectors: Tensor
+
+    def __init__(self, config: WordListConfig) -> None:
+        super().__init__()
+        self.config, words = config, config.words or ()
+        self.lexicon = Lexicon(Texts.of(words))
+        self.table = nn.Embedding(1 + config.learnt, config.size)
+        nn.init.normal_(self.table.weight, std=0.02)
+        if config.vector_size:
+            self.register_buffer("vectors", torch.zeros(1 + len(words), config.vector_size))
+            self.project = nn.Linear(config.vector_size, config.size, bias=False)
+
+    def read_vectors(self) -> None:
+        path, size = self.config.vectors, self.config.vector_size
+        if not path:
+            return
+        missing = {word: row for row, word in enumerate(self.config.words or (), 1)}
+        for number, word, numbers in _entries(path):
+            if row := missing.pop(word, 0):
+                vector = torch.from_numpy(_vector(numbers, size, path, number))
+                self.vectors[row] = 0.02 * size**0.5 * nn.functional.normalize(vector, dim=0)
+
+    def forward(self, words: Tensor) -> Tensor:
+        """[...] numbers to [..., size]."""
+        learnt = self.table(words * (words <= self.config.learnt))
+        return learnt + self.project(self.vectors[words].to(learnt.dtype)) if self.config.vector_size else learnt
+
+    def thinned(self, words: Tensor) -> Tensor:
+        """In training, some words become unknown ones, as many will be in new texts."""
+        if not self.training:
+            return words
+        return words * (torch.rand(words.shape, device=words.device) >= self.config.word_dropout)
+
+    def matches(self, texts: Texts, tokens: Tokens, longest: int) -> np.ndarray:
+        """[tokens, longest - 1] the number of the word of 2, 3, ... tokens that begins at each token."""
+        reach = np.minimum(np.arange(len(tokens.ids)) + longest, np.repeat(tokens.bounds[1:], np.diff(tokens.bounds)))
+        found = self.lexicon.matches(folded(texts.points), tokens.starts, tokens.ends[reach - 1])
+        first = np.searchsorted(tokens.starts, found.starts)
+        last = np.searchsorted(tokens.ends, found.ends)
+        whole = (tokens.ends[last] == found.ends) & (last > first) & (last - first < longest)
+        words = np.zeros((len(tokens.ids), longest - 1), np.int32)
+        words[first[whole], (last - first - 1)[whole]] = found.words[whole] + 1
+        return words
+
+
+def _fold(word: str) -> str:
+    return str(folded(np.frombuffer(word.encode("utf-32-le"), np.uint32)).data, "utf-32-le")
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[IO[str]]:
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig", newline="\n") as lines:
+            yield lines
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; give a local file that every training worker can read") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; unpack it, or save it as UTF-8 text") from None
+
+
+def _entries(path: str) -> Iterator[tuple[int, str, str]]:
+    """Each vector's line number, word and numbers. word2vec's first line, which gives the counts, is passed over."""
+    with _opened(path) as lines:
+        for number, line in enumerate(lines, 1):
+            word, _, numbers = line.rstrip().replace("\t", " ").partition(" ")
+            if word and not (number == 1 and word.isdecimal() and numbers.isdecimal()):
+                yield number, _fold(word), numbers
+
+
+def _vector(numbers: str, size: int, path: str, line: int) -> np.ndarray:
+    """Of any length where `size` is 0."""
+    try:
+        vector = np.array(numbers.split(), np.float32)
+    except ValueError:
+        vector = np.zeros(0, np.float32)
+    if not len(vector) or len(vector) != (size or len(vector)) or not np.isfinite(vector).all():
+        raise InputError(f"{path}, line {line}: not a word and {size or 'its'} numbers; mend or remove the line")
+    return vector
