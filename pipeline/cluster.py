@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 900.0
 
-_PRIVATE = {
+PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray from looking for an outside address
@@ -40,7 +40,7 @@ class Resources(NamedTuple):
 def connect(lean: bool = False) -> Iterator[None]:
     """Ray is initialised inside the block. A connection that the caller already had is used and left open.
 
-    `lean` leaves the API server out of an embedded Ray, which then starts sooner. Ray Train asks for that server.
+    `lean` leaves the API server and metrics out of an embedded Ray, which then starts sooner. Ray Train needs them.
     """
     global _embedded
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -49,7 +49,7 @@ def connect(lean: bool = False) -> Iterator[None]:
     address = _running_cluster()
     with ExitStack() as stack:
         if not address:
-            stack.enter_context(_environment(_PRIVATE))
+            stack.enter_context(_environment(PRIVATE))
         import ray
 
         stack.callback(ray.shutdown)
@@ -58,13 +58,47 @@ def connect(lean: bool = False) -> Iterator[None]:
             if address:
                 ray.init(address=address, **quiet)
             else:
-                _confine(stack, lean)
+                stack.enter_context(confined(lean))
                 ray.init(address="local", _node_ip_address="127.0.0.1", include_dashboard=False, **quiet)
         _embedded = not address
         try:
             yield
         finally:
             _embedded = False
+
+
+@contextmanager
+def confined(lean: bool) -> Iterator[None]:
+    """Keep a Ray that starts in this block off the network, and leave out the processes that one host does not need."""
+    from ray._private import ray_constants, worker
+    from ray._private.node import Node
+
+    start_api_server = Node.start_api_server
+
+    def start_privately(node: Node, **options: Any) -> None:
+        # Whatever its settings, the API server asks cloud metadata addresses where it runs, unless this file is in
+        # its home. Workers keep the real home, with its credentials and caches.
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spanmill-")))
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        (home / ".ray").symlink_to(Path.home() / ".ray")
+        with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+            start_api_server(node, **options)
+
+    def leave_out(node: Node, **options: Any) -> None:
+        log.debug("Left out a process of Ray")
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # if Ray was imported earlier
+        api_server = leave_out if lean else start_privately
+        stack.enter_context(
+            patch.multiple(Node, start_api_server=api_server, start_monitor=leave_out, start_log_monitor=leave_out)
+        )
+        # Ray Data's own actors make the driver's core log an error that is none. Ray's servers keep their logs.
+        quietly = _environment({"RAY_BACKEND_LOG_LEVEL": "fatal"})
+        stack.enter_context(patch.object(worker, "connect", quietly(worker.connect)))
+        if lean:  # the node's agent then loads none of its dashboard modules
+            stack.enter_context(patch("ray._private.utils.get_dashboard_dependency_error", ImportError))
+        yield
 
 
 def is_embedded() -> bool:
@@ -124,29 +158,6 @@ def _running_cluster() -> str | None:
     except (OSError, ValueError):
         return None
     return address
-
-
-def _confine(stack: ExitStack, lean: bool) -> None:
-    """Keep the Ray that is about to start off the network, and leave out the processes that one host does not need."""
-    from ray._private import ray_constants
-    from ray._private.node import Node
-
-    # Whatever its settings, the API server asks cloud metadata addresses where it runs, unless this file is in its
-    # home. Workers keep the real home, with its credentials and caches.
-    home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spanmill-")))
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    (home / ".ray").symlink_to(Path.home() / ".ray")
-    start_api_server = Node.start_api_server
-
-    def start_privately(node: Node, **options: Any) -> None:
-        if not lean:
-            with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
-                start_api_server(node, **options)
-
-    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # if Ray was imported earlier
-    stack.enter_context(patch.object(Node, "start_api_server", start_privately))
-    for process in ("start_monitor", "start_log_monitor"):
-        stack.enter_context(patch.object(Node, process, lambda node: None))
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ...models.errors import InputError
 from ...models.settings import Precision
+from .. import cluster
 from .engine import Engine, ModelEngine
 from .fleet import Fleet, choose_fleet
 from .layout import free_name, plain
@@ -33,19 +34,16 @@ def extract_entities(
 
     `batch_size` is the rows of one call to the model. The default suits titles, and works for long documents too.
     """
-    from .. import cluster
-
     spec = ModelSpec.model_validate({"model": str(model), "precision": precision, "gpus": gpus})
     names = texts.columns() or []
     if missing := [name for name in (id_column, text_column, *keep) if names and name not in names]:
         raise InputError(f"the Dataset has no column {missing[0]!r}; it has {', '.join(names)}")
     engine = ModelEngine.of(spec)
     fleet = choose_fleet(spec, engine)
-    options = fleet.options()
-    options["num_cpus"] = 0  # actors that reserved every CPU would starve the steps before and after them
     arguments = (engine if cluster.is_embedded() else engine.portable(), fleet, text_column, [id_column, *keep])
     rows = batch_size or (32_768 if fleet.per_gpu else 1024)
-    return texts.map_batches(Entities, fn_constructor_args=arguments, batch_size=rows, **options)  # pyright: ignore[reportArgumentType]
+    # Actors that reserved every CPU would starve the steps before and after them.
+    return fleet.map(texts, Entities, arguments, batch_size=rows, num_cpus=0)
 
 
 class Entities:

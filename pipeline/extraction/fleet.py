@@ -1,12 +1,13 @@
 """How many actors to run, and of what size, from what the cluster has."""
 
+import warnings
 from typing import Any, NamedTuple
 
 from .. import cluster
 from .engine import Engine
 from .spec import ModelSpec
 
-_GPU_CALL_BYTES = 12 << 20  # about 4M tokens: long enough to hide scheduling, short enough to lose
+GPU_CALL_BYTES = 12 << 20  # about 4M tokens: long enough to hide scheduling, short enough to lose
 _CORE_CALL_BYTES = 192 << 10
 _CORES_AN_ACTOR = 8  # matrix products stop gaining from more
 _SMALL_ACTORS_A_GPU = 3
@@ -23,8 +24,16 @@ class Fleet(NamedTuple):
         """Calls that an actor works on at once: while one has the GPU, the other reads or writes."""
         return 2 if self.per_gpu else 1
 
-    def options(self, tasks: int | None = None, careful: bool = False) -> dict[str, Any]:
-        """Arguments for `map_batches`. A `careful` actor holds one task at a time, so a crash has one cause."""
+    def map(
+        self,
+        dataset: Any,
+        actor: type,
+        arguments: tuple[Any, ...],
+        tasks: int = 0,
+        careful: bool = False,
+        **options: Any,
+    ) -> Any:
+        """`map_batches` on these actors. A `careful` actor holds one task at a time, so a crash has one cause."""
         from ray.data import ActorPoolStrategy
 
         size, calls = min(self.actors, tasks or self.actors), 1 if careful else self.calls
@@ -37,8 +46,17 @@ class Fleet(NamedTuple):
             enable_true_multi_threading=calls > 1,
         )
         share = int(1e4 / self.per_gpu) / 1e4 if self.per_gpu else 0
-        size_of_actor = {"num_gpus": share, "num_cpus": 0} if self.per_gpu else {"num_cpus": self.threads}
-        return {"compute": pool, "batch_format": "pyarrow", "max_task_retries": 1 if careful else 2, **size_of_actor}
+        options = {"num_gpus": share, "num_cpus": 0 if self.per_gpu else self.threads} | options
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # nothing else bounds the retries
+            return dataset.map_batches(
+                actor,
+                fn_constructor_args=arguments,
+                compute=pool,
+                batch_format="pyarrow",
+                max_task_retries=1 if careful else 2,
+                **options,
+            )
 
 
 def choose_fleet(spec: ModelSpec, engine: Engine) -> Fleet:
@@ -59,7 +77,7 @@ def choose_fleet(spec: ModelSpec, engine: Engine) -> Fleet:
     cores_a_gpu = min(node.get("CPU", 0) / node["GPU"] for node in _nodes() if node.get("GPU"))
     automatic = max(1, min(_SMALL_ACTORS_A_GPU, int(cores_a_gpu // 2))) if engine.is_small else 1
     per_gpu = spec.actors_per_gpu or automatic
-    return Fleet(most * per_gpu, 1, per_gpu, _GPU_CALL_BYTES)
+    return Fleet(most * per_gpu, 1, per_gpu, GPU_CALL_BYTES)
 
 
 def _nodes() -> list[dict[str, float]]:

@@ -6,7 +6,7 @@ import pickle
 import queue
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from ...models.errors import InputError
 from .. import cluster, storage
 from .engine import Engine
 from .fleet import Fleet, choose_fleet
+from .single_host import without_helpers
 from .spec import ExtractSpec
 from .units import Capacity, Unit
 from .worker import Assignment, Outcome, Worker
@@ -41,7 +42,7 @@ class PoolFactory(Protocol):
 
 @contextmanager
 def ray_pool(spec: ExtractSpec, engine: Engine) -> Iterator[Pool]:
-    with cluster.connect(lean=True):
+    with cluster.connect(lean=True), without_helpers() if cluster.is_embedded() else nullcontext():
         yield _RayPool(choose_fleet(spec, engine), engine if cluster.is_embedded() else engine.portable(), spec.wait)
 
 
@@ -101,8 +102,7 @@ class _RayPool:
         # By reference, because Ray Data logs an operator's arguments.
         aws = {name: value for name, value in os.environ.items() if name.startswith(_AWS_SETTINGS)}
         setup = [ray.put((assignment, self._engine, self._fleet, aws))]
-        options = self._fleet.options(len(tasks), careful)
-        return dataset.map_batches(Extract, fn_constructor_args=(setup,), batch_size=None, **options)
+        return self._fleet.map(dataset, Extract, (setup,), tasks=len(tasks), careful=careful)
 
 
 class Extract:

@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_right
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import IO, NamedTuple
@@ -155,5 +155,5 @@ class Reader:
 
 
 def _closing(stream: IO[bytes], batches: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
-    with stream:
+    with closing(stream):
         yield from batches
