@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 
 
 def run_checks(*options, interpret):
-    command = [sys.executable, "-m", "pytest", "-q", str(HERE / "kernel_checks.py"), *options]
+    command = [sys.executable, "-m", "pytest", "-q", *map(str, sorted(HERE.glob("*_checks.py"))), *options]
     paths = os.pathsep.join([str(HERE), *sys.path])
     environment = os.environ | {"TRITON_INTERPRET": str(int(interpret)), "PYTHONPATH": paths}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -27,4 +27,4 @@ def test_kernels_match_their_references():
 
 def test_kernels_compile_for_hopper():
     output = run_checks("-p", "compile_only", interpret=False)
-    assert "compiled: _add_norm _attend _embed_norm _gelu_product _trace _walk" in output
+    assert "compiled: _add_norm _attend _embed_norm _gelu_product _products _trace _walk" in output

@@ -8,11 +8,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..parts import Slot
-from .band import Band, aligned, at_ends
+from .band import Band, aligned, at_ends, rows_at_once
 from .banded import BandedConfig, BandedHead
 from .base import Encoded, Head
-
-_VALUES = {"cpu": 1 << 21, "cuda": 1 << 27}  # held at once: a CPU's cache, or a small share of a GPU's memory
 
 
 class Config(BandedConfig):
@@ -38,7 +36,7 @@ class Additive(BandedHead):
         starts, ends = self.project(self.dropout(encoded.hidden)).chunk(2, 1)  # [tokens, size]
         size = starts.shape[1]
         distances = starts.new_zeros(band.width, size) if self.distances is None else self.distances[: band.width]
-        distances, rows = distances.to(starts.dtype), max(1, _VALUES[starts.device.type] // (band.width * size))
+        distances, rows = distances.to(starts.dtype), rows_at_once(band.tokens, band.width * size, starts)
         chunks = zip(starts.split(rows), at_ends(ends, band.tokens, band.width).split(rows), strict=True)
         logits = [self.classify((start[:, None] + distances).add_(end).tanh_()) for start, end in chunks]
         return torch.cat(logits)[..., : self.outputs]

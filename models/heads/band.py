@@ -13,6 +13,7 @@ from torch.nn import functional
 from ..batches import Layout
 
 TILE = 32  # starts in one matrix product
+VALUES_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 28}
 
 
 def aligned(size: int, step: int = 8) -> int:
@@ -28,6 +29,15 @@ class Band:
     def valid(self) -> Tensor:
         """[tokens, width] true where the span lies inside one sequence."""
         return torch.arange(self.width, device=self.layout.device) <= self.layout.remaining[:, None]
+
+
+def rows_at_once(tokens: int, row: int, values: Tensor) -> int:
+    """How many tokens to work on at a time when each takes `row` values like these.
+
+    That is what suits a CPU's cache, or a small share of a GPU's memory. Training keeps them all anyway, and under
+    ZeRO-3 every worker must call a module equally often.
+    """
+    return tokens if values.requires_grad else max(1, VALUES_AT_ONCE[values.device.type] // row)
 
 
 def filled(values: Tensor, rows: int) -> Tensor:

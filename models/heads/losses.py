@@ -18,7 +18,7 @@ from ..batches import upload
 from ..settings import Settings
 from .band import Band
 
-_MASKED = -1e4
+_MASKED = -1e30  # fp32 holds it
 
 
 class LossConfig(Settings):

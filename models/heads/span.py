@@ -30,7 +30,7 @@ class Span(BandedHead):
         super().__init__(config, slot)
         self.narrow, self.classify = nn.Linear(slot.width, config.size), nn.Linear(config.size, aligned(self.outputs))
         self.edges = nn.Linear(slot.width, 2 * self.outputs, bias=False)
-        self.context = nn.Linear(slot.embedding_width, self.outputs, bias=False)
+        self.context = nn.Linear(slot.encoder_width, self.outputs, bias=False)
         self.widths = (
             WidthBias(self.decoder.width, config.width_size, self.outputs) if config.relative_position else None
         )

@@ -27,7 +27,8 @@ def _rotated(
 @triton.jit(do_not_specialize=["tokens", "width"])
 def _products(
     vectors: tl.tensor,  # [tokens, heads, 2, size]
-    turns: tl.tensor,  # [positions, size / 2]
+    cos: tl.tensor,  # [positions, size / 2]
+    sin: tl.tensor,
     out: tl.tensor,  # [tokens, heads, width]
     tokens: int,
     width: int,
@@ -40,14 +41,10 @@ def _products(
     half: tl.constexpr = size // 2
     origin = tl.program_id(0).to(tl.int64) * starts
     start, end = tl.arange(0, starts), tl.program_id(1) * ends + tl.arange(0, ends)
-    start_turns = tl.load(turns + start[:, None] * half + tl.arange(0, half)[None, :])
-    end_turns = tl.load(turns + end[:, None] * half + tl.arange(0, half)[None, :])
-    start_cos, start_sin, end_cos, end_sin = (
-        tl.cos(start_turns),
-        tl.sin(start_turns),
-        tl.cos(end_turns),
-        tl.sin(end_turns),
-    )
+    start_turns = start[:, None] * half + tl.arange(0, half)[None, :]
+    end_turns = end[:, None] * half + tl.arange(0, half)[None, :]
+    start_cos, start_sin = tl.load(cos + start_turns), tl.load(sin + start_turns)
+    end_cos, end_sin = tl.load(cos + end_turns), tl.load(sin + end_turns)
     real_start, real_end = origin + start < tokens, (origin + end < tokens) & (end < starts + width - 1)
     offset = end[None, :] - start[:, None]
     in_band = real_start[:, None] & (offset >= 0) & (offset < width)
@@ -72,6 +69,17 @@ def products(vectors: Tensor, width: int, relative: bool) -> Tensor:
     positions = torch.arange(blocks * _ENDS, device=vectors.device)
     turns = angles(positions if relative else torch.zeros_like(positions), size)
     _products[triton.cdiv(tokens, _STARTS), blocks](
-        vectors.contiguous(), turns, out, tokens, width, size**-0.5, heads, size, _STARTS, _ENDS, num_stages=2
+        vectors.contiguous(),
+        turns.cos(),
+        turns.sin(),
+        out,
+        tokens,
+        width,
+        size**-0.5,
+        heads,
+        size,
+        _STARTS,
+        _ENDS,
+        num_stages=2,
     )
     return out.transpose(1, 2)
