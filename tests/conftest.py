@@ -13,6 +13,8 @@ os.environ.update(
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["extraction_kit"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
