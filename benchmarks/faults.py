@@ -36,6 +36,7 @@ from spanmill.pipeline.extraction.writing import to_parquet
 
 KEYS = {"entities": ["doc_id", "start_char"], "documents": ["doc_id"]}
 TARGETS = ["actor", "node", "driver"]
+KILLS_A_NIGHT = 5
 FOLDERS = ["dt=1", "dt=2"]
 
 
@@ -113,7 +114,8 @@ def tables(output: str) -> list[pa.Table]:
 
 
 def drive(spec: ExtractSpec, engine: SimulatedEngine, log: str) -> None:
-    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), 2)
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), stream)
     summary = extract(spec, engine=engine)
     print(summary.problems, summary.failures, file=sys.stderr)
     sys.exit(bool(summary.problems))
@@ -183,10 +185,11 @@ def main() -> None:
         struck, nights, unequal = Counter(), 0, 0
         watcher.start()
         while targets:
-            nights += 1
+            tonight, targets, nights = targets[:KILLS_A_NIGHT], targets[KILLS_A_NIGHT:], nights + 1
             feed.change()
             engine = replace(engine, id=f"model-{nights // 2}", entities=1 + nights // 2 % 3)
-            struck += night(spec, engine, ray, targets, rng.getrandbits(32))
+            struck += night(spec, engine, ray, tonight, rng.getrandbits(32))
+            targets += tonight  # those for which the night was too short
             clean = spec.model_copy(update={"output": f"{scratch}/clean-{nights}"})
             plain = replace(engine, seconds_a_call=0, log_folder=None)
             extract(clean, engine=plain, pool=InlinePool(Capacity(1, 1 << 20)))

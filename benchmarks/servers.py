@@ -95,6 +95,8 @@ def local_cluster(nodes: list[dict[str, Any]], api: bool = False) -> Iterator[Lo
             "RAY_TMPDIR": home,
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_health_check_initial_delay_ms": "500",  # so that a killed node is missed within seconds
+            "RAY_health_check_period_ms": "300",
             "AWS_EC2_METADATA_DISABLED": "true",
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),

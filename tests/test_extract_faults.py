@@ -20,11 +20,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from servers import free_port
 from simulated import RAISES
-from spanmill.pipeline import storage
-from spanmill.pipeline.extraction import ledger, lock
-from spanmill.pipeline.extraction.lock import Lock, Locked
+from spanmill.pipeline import lock, storage
+from spanmill.pipeline.extraction import ledger
 from spanmill.pipeline.extraction.run import extract
 from spanmill.pipeline.extraction.summary import read_runs
+from spanmill.pipeline.lock import Lock, Locked
 
 NEWER = replace(ENGINE, id="newer", entities=1)
 WRITES = ("write_bytes", "create", "publish", "remove")
@@ -200,7 +200,7 @@ def test_of_racing_runs_one_gets_the_lock(anywhere):
 
 def test_the_lock_of_a_dead_run_on_this_host_frees_at_once(site):
     site.put("a.parquet", [1])
-    script = "import sys; from spanmill.pipeline.extraction.lock import Lock\n"
+    script = "import sys; from spanmill.pipeline.lock import Lock\n"
     script += "lock = Lock(sys.argv[1]); lock.await_turn(); print(lock.take(), flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", script, site.output], stdin=-1, stdout=-1) as holder:
         holder.stdout.readline()

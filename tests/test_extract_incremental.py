@@ -221,7 +221,7 @@ def test_an_output_belongs_to_one_input_and_others_files_are_safe(anywhere):
             site.run(output=f"{site.root}/{output}")
     site.run()
     storage.write_bytes(f"{site.root}/other/a.parquet", parquet({"id": [1], "text": ["x"]}))
-    with pytest.raises(InputError, match="belongs to the input .*/corpus"):
+    with pytest.raises(InputError, match=r"belongs to the input .*/corpus"):
         site.run(input=f"{site.root}/other")
     storage.write_bytes(f"{site.output}/entities/theirs.bin", b"mine")
     site.remove("a.parquet")

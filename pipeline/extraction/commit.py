@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
+from ..lock import Lock
 from .ledger import Entry, Ledger, Record, Staged
-from .lock import Lock
 from .plan import Plan
 from .reappearance import Search
 from .sources import Source, folder_of

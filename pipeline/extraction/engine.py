@@ -6,22 +6,23 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
 from ...models.errors import InputError
 from ...models.identity import identify
+from ...models.rules import Rules
 from ...models.schema import Tables
 from ...models.settings import Precision
-from .. import model_store, storage
+from .. import model_store
+from ..rules import read_rules
 from .sources import fingerprint
 from .spec import ModelSpec
 
 Extractor = Callable[[pa.ChunkedArray], Tables]
 
 _SMALL_MODEL = 40_000_000  # weights outside the embeddings; BERT-base has 85M
-_CHUNK_BYTES = 256 << 20
 
 
 class Engine(Protocol):
@@ -53,18 +54,13 @@ class ModelEngine:
     folder: Path
     revision: str | None
     precision: Precision
-    rules: Any = None
-    files: dict[str, list[Any]] | None = None  # the folder's content in Ray's object store, by name
+    rules: Rules | None = None
+    parcel: model_store.Parcel | None = None
 
     @classmethod
     def of(cls, spec: ModelSpec, pinned: str | None = None) -> "ModelEngine":
         folder, revision = model_store.fetch(spec.model, spec.revision or pinned)
-        rules = None
-        if spec.rules:
-            from ..rules import read_rules
-
-            rules = read_rules(spec.rules)
-        return cls(identify(folder), folder, revision, spec.precision, rules)
+        return cls(identify(folder), folder, revision, spec.precision, read_rules(spec.rules))
 
     @property
     def recipe(self) -> str:
@@ -80,13 +76,7 @@ class ModelEngine:
         return 0 < weights < _SMALL_MODEL
 
     def portable(self) -> "ModelEngine":
-        import ray
-
-        files = {}
-        for file in storage.list_files(self.folder, skip=model_store.is_working_state):
-            with (self.folder / file.name).open("rb") as stream:
-                files[file.name] = [ray.put(chunk) for chunk in iter(lambda: stream.read(_CHUNK_BYTES), b"")]
-        return replace(self, files=files)
+        return replace(self, parcel=model_store.ship(self.folder))
 
     def load(self, gpu: bool, threads: int) -> Extractor:
         os.environ["OMP_NUM_THREADS"] = str(threads)
@@ -97,19 +87,8 @@ class ModelEngine:
         torch.set_num_threads(threads)
         if gpu and not torch.cuda.is_available():
             raise InputError("Ray has a GPU here, but torch cannot use it; install a CUDA build, or give --gpus 0")
-        model = models.load(self._local_folder(), device="cuda" if gpu else "cpu", precision=self.precision)
+        folder = self.parcel.folder() if self.parcel else self.folder
+        model = models.load(folder, device="cuda" if gpu else "cpu", precision=self.precision)
         if model.id != self.id:
             raise OSError(f"{self.folder}: the model changed during the run; run the same command again")
         return (self.rules.around(model) if self.rules else model).tables
-
-    def _local_folder(self) -> Path:
-        import ray
-
-        def fill(folder: Path) -> None:
-            for name, chunks in (self.files or {}).items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with (folder / name).open("wb") as stream:
-                    for chunk in chunks:
-                        stream.write(ray.get(chunk))
-
-        return self.folder if self.files is None else model_store.cached(self.id, fill)

@@ -17,8 +17,8 @@ from pydantic import Field
 from ...models.errors import InputError
 from ...models.settings import Settings
 from .. import storage
+from ..lock import BEAT_SECONDS, Lock, Locked
 from .layout import Layout
-from .lock import BEAT_SECONDS, Lock, Locked
 
 FORMAT = 1
 _ENTRIES_BETWEEN_RUNS = 16

@@ -8,10 +8,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from .. import storage
+from ..lock import LEASE_SECONDS, Lock
 from .commit import Committer
 from .engine import Engine, ModelEngine
 from .ledger import Ledger
-from .lock import LEASE_SECONDS, Lock
 from .plan import Plan, check_output, make_plan
 from .pool import Pool, PoolFactory, ray_pool
 from .sources import list_sources

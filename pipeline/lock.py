@@ -1,8 +1,8 @@
 """One run at a time for an output.
 
 Each turn is a numbered file that only one contender can create, and the highest number holds the lock. The holder
-rewrites its file every few seconds. The lock only keeps runs out of each other's way: what makes a mistake here
-harmless is that the ledger accepts one writer for each entry.
+rewrites its file every few seconds. A holder that was paused can be overtaken, so it checks before it writes, and
+extraction's ledger also accepts only one writer for each entry.
 """
 
 import json
@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from .. import storage
+from . import storage
 
 BEAT_SECONDS = 5.0
 LEASE_SECONDS = 75.0
@@ -28,9 +28,9 @@ class Locked(OSError):
 
 
 class Lock:
-    def __init__(self, output: str) -> None:
-        self.output = output
-        self.folder = storage.join(output, "_spanmill", "lock")
+    def __init__(self, output: str, folder: str | None = None, doing: str = "extracting into") -> None:
+        self.output, self._doing = output, doing
+        self.folder = storage.absolute(folder or storage.join(output, "_spanmill", "lock"))
         self._me = {
             "token": uuid.uuid4().hex,
             "host": socket.gethostname(),
@@ -53,7 +53,7 @@ class Lock:
         turn, holder = self._latest()
         if holder and not holder["released"] and not self._has_died(turn, holder):
             raise Locked(
-                f"{self.output}: process {holder['pid']} on {holder['host']} has been extracting into it since "
+                f"{self.output}: process {holder['pid']} on {holder['host']} has been {self._doing} it since "
                 f"{holder['since']}; wait for that run, or stop it"
             )
         self._turn = turn + 1
