@@ -103,7 +103,9 @@ class Loop:
         seconds, finite, epoch = time.perf_counter() - began, losses[losses.isfinite()], len(self.history) + 1
         if 2 * len(finite) < len(losses):
             raise InputError(f"the loss stopped being a number in epoch {epoch}; lower --learning-rate")
-        result = self.judge and {"epoch": epoch, "loss": finite.mean().item(), "seconds": seconds} | self.judge.score()
+        result = {"epoch": epoch, "loss": finite.mean().item(), "seconds": round(seconds, 3)}
+        result |= self.judge.score() if self.judge else {}
+        result["scoring_seconds"] = round(time.perf_counter() - began - seconds, 3)
         self.history.append(from_first_rank(result))
         if self.judge and self.best_epoch == epoch:
             self.judge.keep()
