@@ -57,7 +57,7 @@ def _jieba(dictionary: tuple[str, ...]) -> rjieba.Jieba:
         return rjieba._DEFAULT_JIEBA
     jieba = rjieba.Jieba()
     for word, *rest in filter(None, map(str.split, dictionary)):
-        frequency = next((int(each) for each in rest if each.isdecimal()), None)
+        frequency = next((min(int(each), 1 << 40) for each in rest if each.isdecimal()), None)
         jieba.add_word(word, frequency, next((each for each in rest if not each.isdecimal()), "nz"))
     return jieba
 

@@ -18,7 +18,7 @@ from ..documents import Document
 from ..tokens import Tokenizer
 from .base import Encoder, EncoderConfig, add_extra
 
-_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")  # without a [MASK], training hides tokens as [UNK], and so learns that
 _MOST_WORDS, _MOST_BIGRAMS = 30_000, 100_000
 _BIGRAM_WIDTH = 32
 _SCALE = 0.05  # of new embeddings: about BERT's, so that the same features suit both
