@@ -88,7 +88,8 @@ def vote(ballots: Sequence[Spans]) -> Spans:
     if not len(cast):
         return cast
     voters = 1 << rows_of(np.array([len(ballot) for ballot in ballots]))
-    gaps = np.diff(bounds_of(cast.starts * cast.ends)[cast.bounds])
+    mixed = (cast.starts << 32 | cast.ends) * 0x2545F4914F6CDD1D
+    gaps = np.diff(bounds_of(mixed ^ mixed >> 29)[cast.bounds])  # a hash of each entity's fragments
     keys = np.stack([gaps, cast.types, cast.last, cast.first])
     order = np.lexsort(keys)
     firsts = np.flatnonzero(np.append(True, np.diff(keys[:, order]).any(0)))

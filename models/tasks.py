@@ -43,7 +43,7 @@ def auxiliary_task(model: Model, corpus: Corpus) -> Examples:
             for name, module in main.head.named_children():
                 setattr(head, name, module)
     else:
-        head = crf.Config().fitted(corpus).build(slot)
+        head = crf.Config(dropout=getattr(config.head, "dropout", 0.1)).fitted(corpus).build(slot)
     network = Network(model.tokenizer, main.encoder, layers, head)
     window = min(config.window, network.room)
     if window <= config.overlap:

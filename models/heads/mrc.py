@@ -9,6 +9,7 @@ from .pointers import PRIOR, Pointers, PointersConfig
 
 class Config(PointersConfig):
     kind: str = "mrc"
+    question_first: bool = False  # before the text
 
     def build(self, slot: Slot) -> Head:
         return Mrc(self, slot)
@@ -17,7 +18,8 @@ class Config(PointersConfig):
 class Mrc(Pointers):
     def __init__(self, config: Config, slot: Slot) -> None:
         super().__init__(config, slot, slot.width)
-        self.questions, self.project = self.asked, nn.Linear(slot.width, 2)
+        self.questions, self.question_first = self.asked, config.question_first
+        self.project = nn.Linear(slot.width, 2)
         nn.init.constant_(self.project.bias, PRIOR)
 
     def read(self, encoded: Encoded) -> tuple[Tensor, Tensor]:

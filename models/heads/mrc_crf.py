@@ -16,6 +16,7 @@ from .tagging import OUT, Scheme
 
 class Config(QuestionsConfig):
     kind: str = "mrc_crf"
+    question_first: bool = False  # before the text
 
     def build(self, slot: Slot) -> Head:
         return MrcCrf(self, slot)
@@ -24,7 +25,8 @@ class Config(QuestionsConfig):
 class MrcCrf(Asking):
     def __init__(self, config: Config, slot: Slot) -> None:
         super().__init__(config, slot)
-        self.questions, self.chains = self.asked, Chains(Scheme([[0]]))
+        self.questions, self.question_first = self.asked, config.question_first
+        self.chains = Chains(Scheme([[0]]))
         self.dropout, self.project = nn.Dropout(config.dropout), nn.Linear(slot.width, self.chains.outputs)
         with torch.no_grad():
             self.project.bias[OUT] = 4.0  # few tokens answer any one question
