@@ -1,4 +1,4 @@
-"""New texts from pieces of old ones, so that a teacher can show what it does with mentions and contexts it never saw."""
+"""New texts from pieces of old ones, on which a teacher shows what it does with unseen mentions and contexts."""
 
 import numpy as np
 
