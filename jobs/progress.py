@@ -26,13 +26,14 @@ def training_progress() -> Iterator["Progress"]:
         return fresh
 
     def show(name: str, status: dict[str, Any]) -> None:
-        state, prefix = status.get("record", status), f"{name}: " if name else ""
+        state = status.get("record", status)
+        prefix = "".join(f"{part}: " for part in (name, status.get("stage")) if part)
         if state.get("reason") and once(name, "reason"):
             note(f"{prefix}paradigm {state['paradigm']}, because {state['reason']}")
-        if (step := state.get("resumed_from_step")) and once(name, ("resumed", step)):
+        if (step := state.get("resumed_from_step")) and once(prefix, ("resumed", step)):
             note(f"{prefix}resumed from the checkpoint at step {step:,}")
         for epoch in state.get("history", ()):
-            if once(name, epoch["epoch"]):
+            if once(prefix, epoch["epoch"]):
                 note(f"{prefix}epoch {epoch['epoch']}: loss {epoch['loss']:.3f}, dev F1 {100 * epoch['f1']:.2f}")
         for warning in state.get("warnings", ()):
             if once("", warning):
@@ -42,9 +43,9 @@ def training_progress() -> Iterator["Progress"]:
                 bar.remove_task(tasks.pop(name))
         elif console.is_terminal:
             if name not in tasks:
-                tasks[name] = bar.add_task("", total=status["steps"])
+                tasks[name] = bar.add_task("")
             line = f"{prefix}epoch {min(len(status['history']) + 1, status['epochs'])} of {status['epochs']}"
-            bar.update(tasks[name], description=inert(line), completed=status["step"])
+            bar.update(tasks[name], description=inert(line), completed=status["step"], total=status["steps"])
             bar.start()
 
     try:

@@ -1,5 +1,6 @@
 """Exact-match scores: an entity is right only if its type and all its boundaries are."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ Found = Sequence[dict[Entity, float]]  # each document's predicted entities, wit
 
 _BINS = 10
 _WORST = 20
+_TIMED_SECONDS, _TIMED_CHARS = 1.0, {"cpu": 10_000, "cuda": 2_000_000}
 
 
 def evaluate(extractor: Extractor, documents: Sequence[Document]) -> dict[str, Any]:
@@ -22,6 +24,21 @@ def evaluate(extractor: Extractor, documents: Sequence[Document]) -> dict[str, A
 
 def predict(extractor: Extractor, documents: Sequence[Document]) -> Found:
     return extractor.entities([document.text for document in documents])
+
+
+def documents_per_second(extractor: Extractor, texts: Sequence[str]) -> float:
+    """Once warmed up. Identical texts are computed once, so each copy ends in white space of its own."""
+    chars = _TIMED_CHARS.get(getattr(getattr(extractor, "device", None), "type", ""), _TIMED_CHARS["cpu"])
+    count = max(1, chars * len(texts) // max(sum(map(len, texts)), 1))
+    batch = [
+        texts[index % len(texts)] + f"{index // len(texts):b}".translate({48: " ", 49: "\t"}) for index in range(count)
+    ]
+    extractor.tables(batch)
+    began, done = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
+        extractor.tables(batch)
+        done += count
+    return done / seconds
 
 
 def assess(documents: Sequence[Document], found: Found) -> dict[str, Any]:

@@ -4,9 +4,11 @@ from typing import Any
 
 from ..inspection import Inspection
 from ..statistics import Statistics
+from .spec import TrainSpec
 
 _RARE = 0.01  # a share of the entities too small to choose a head by
 _MANY_TYPES = 24
+_HIGH_EFFORT = {"teachers": 3, "perturbation": 0.3}
 _CANDIDATES = 0.35  # a span head offers all that is this likely, and the calibrated score decides
 
 
@@ -32,3 +34,10 @@ def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
     if paradigm in ("crf", "w2ner"):
         return paradigm, {}, reason
     return paradigm, {"threshold": _CANDIDATES}, reason
+
+
+def with_effort(spec: TrainSpec) -> TrainSpec:
+    """High effort turns on the costly methods, unless the spec sets them itself."""
+    if spec.effort == "normal":
+        return spec
+    return spec.model_copy(update={name: value for name, value in _HIGH_EFFORT.items() if getattr(spec, name) is None})

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,16 @@ import numpy as np
 from ... import models
 from ...models.documents import Document
 from ...models.errors import InputError
-from ...models.identity import CONFIG
 from .. import cluster, model_store, storage
-from ..evaluation import predict, tally
+from ..evaluation import documents_per_second, predict, tally
 from . import launch
 from .data import Data
-from .finishing import RECORD
 from .spec import CompareSpec, TrainSpec
 from .train import Training
-from .trial import STATE
 
 COMPARISON = "comparison.json"
 
 _RESAMPLES = 2000
-_TIMED_SECONDS, _TIMED_CHARS = 1.0, {"cpu": 20_000, "cuda": 2_000_000}
 
 
 def compare(
@@ -43,11 +39,9 @@ def compare(
     }
     for warning in dict.fromkeys(warning for trial in trials.values() for warning in trial.warnings):
         warn(warning)
-    waiting = [key for key, trial in trials.items() if not _is_done(trial)]
-    for key in waiting:
-        trials[key].claim_output()
+    waiting = [key for key, trial in trials.items() if not trial.is_done()]
     failures: dict[tuple[str, int], str] = {}
-    with cluster.connect():
+    with launch.holding(output, [trials[key] for key in waiting]), cluster.connect():
         if waiting:
             with closing(launch.run_all([trials[key] for key in waiting], output, spec, spec.parallel)) as news:
                 for index, status in (item for item in news if item[1]):
@@ -55,9 +49,6 @@ def compare(
                         progress("{}, seed {}".format(*waiting[index]), status)
                     if "error" in status:
                         failures[waiting[index]] = status["error"].strip().splitlines()[-1]
-                    elif "record" in status:
-                        storage.remove_folder(storage.join(trials[waiting[index]].output, STATE))
-            storage.remove_folder(storage.join(output, STATE))
         folders = {
             paradigm: {
                 seed: each.output
@@ -82,13 +73,6 @@ def compare(
     return comparison
 
 
-def _is_done(trial: Training) -> bool:
-    with suppress(FileNotFoundError):
-        record = json.loads(storage.read_bytes(storage.join(trial.output, RECORD)))
-        return record.get("identity") == trial.identity and storage.exists(storage.join(trial.output, CONFIG))
-    return False
-
-
 def _measure_all(
     folders: dict[str, dict[int, str]], dev: Sequence[Document], spec: CompareSpec
 ) -> list[dict[str, Any]]:
@@ -111,7 +95,7 @@ def _measure(paradigm: str, folders: dict[int, str], dev: Sequence[Document], de
     for folder in folders.values():
         model = models.load(model_store.fetch(folder).folder, device=device)
         counts.append(tally(dev, predict(model, dev)))
-        speed = speed or _documents_per_second(model.tables, [each.text for each in dev], _TIMED_CHARS[device])
+        speed = speed or documents_per_second(model, [each.text for each in dev])
     each_f1 = _f1(np.sum(counts, axis=1)).tolist()
     low, high = interval(np.stack(counts))
     return {
@@ -126,18 +110,6 @@ def _measure(paradigm: str, folders: dict[int, str], dev: Sequence[Document], de
             for (seed, folder), f1 in zip(folders.items(), each_f1, strict=True)
         ],
     }
-
-
-def _documents_per_second(extract: Callable[[list[str]], Any], texts: list[str], chars: int) -> float:
-    """Identical texts are computed once, so each copy ends in its own run of white space, which makes no token."""
-    count = max(1, chars * len(texts) // max(sum(map(len, texts)), 1))
-    batch = [texts[index % len(texts)] + f"{index:b}".translate({48: " ", 49: "\t"}) for index in range(count)]
-    extract(batch)
-    began, done = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
-        extract(batch)
-        done += count
-    return done / seconds
 
 
 def interval(counts: np.ndarray) -> tuple[float, float]:

@@ -5,12 +5,13 @@ import posixpath
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from ...models.errors import InputError
 from .. import cluster, storage
+from ..lock import Lock
 from .options import Options
 from .session import Session, Status, is_final
 from .trial import STATE, Trial
@@ -26,16 +27,41 @@ class TrainingFailed(OSError):
 
 def run(trial: Trial, datasets: Mapping[str, Any] | None = None, progress: Progress | None = None) -> dict[str, Any]:
     """Train one model, from its checkpoint if it has one, and return its record."""
-    trial.claim_output()
     status: Status = {}
-    with cluster.connect(), closing(run_all([trial], trial.output, trial.options, datasets=datasets)) as news:
+    with (
+        holding(trial.output, [trial]),
+        cluster.connect(),
+        closing(run_all([trial], trial.output, trial.options, datasets=datasets)) as news,
+    ):
         for _, status in news:
             if progress and status:
                 progress("", status)
     if "error" in status:
         raise InputError(status["error"]) if status["refused"] else RuntimeError(status["error"])
-    storage.remove_folder(storage.join(trial.output, STATE))
     return status["record"]
+
+
+@contextmanager
+def holding(output: str, trials: Sequence[Trial]) -> Iterator[None]:
+    """Keep other runs out of the output. Afterwards only a checkpoint keeps its working folder there."""
+    state = storage.join(output, STATE)
+    lock = Lock(output, storage.join(state, "lock"), "training into")
+    while True:
+        for trial in trials:
+            trial.check_output()
+        lock.await_turn()
+        if lock.take():
+            break
+    try:
+        for trial in trials:
+            storage.each(storage.remove, trial.other_checkpoints())
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            for folder in {state, *(storage.join(trial.output, STATE) for trial in trials)}:
+                if not any(file.name.endswith(".safetensors") for file in storage.list_files(folder)):
+                    storage.remove_folder(folder)
 
 
 def run_all(
@@ -56,6 +82,11 @@ def run_all(
     lanes = min(lanes or max(1, fitting), len(trials))
     resources = {"CPU": 0 if datasets else 1, "GPU": gpus}  # Ray Data hangs unless it has a whole CPU to itself
     cluster.require(options.workers * lanes, resources["CPU"], gpus)
+    parcels: dict[Any, Any] = {}
+    for trial in trials:
+        for each in () if cluster.is_embedded() else (trial, *trial.teachers):
+            if each.source:
+                each.source.ship(parcels)
     session, failures = Session(storage.join(output, STATE)), list[Exception]()
     config = {"session": session, "trials": ray.put(list(trials)), "lanes": lanes, "folder": os.getcwd()}
 

@@ -1,9 +1,7 @@
 """From a job spec to the recipe of its model, and to the pretrained weights that it starts from."""
 
 import json
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ...models.building import read_recipe
 from ...models.config import ModelConfig, Recipe
@@ -11,30 +9,10 @@ from ...models.errors import InputError
 from ...models.identity import CONFIG
 from ...models.presets import preset
 from ...models.transfer import recipe_fields
-from .. import model_store, storage
 from .auto import choose_head
 from .data import Data
+from .source import Source
 from .spec import TrainSpec
-
-
-@dataclass(frozen=True)
-class Source:
-    """An encoder or a model as the user named it, pinned on the driver so that every worker gets the same."""
-
-    name: str
-    folder: Path
-    revision: str | None
-
-    @classmethod
-    def of(cls, name: str) -> Self:
-        return cls(name, *model_store.fetch(name))
-
-    def local(self) -> Path:
-        if self.folder.is_dir():
-            return self.folder
-        if not self.revision and not storage.is_remote(self.name):
-            raise InputError(f"{self.name}: a worker can't see this folder; give a hub name, s3:// or a shared folder")
-        return model_store.fetch(self.name, self.revision).folder
 
 
 def choose_recipe(spec: TrainSpec, data: Data, init: Source | None) -> tuple[Recipe, str]:

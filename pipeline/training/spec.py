@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from ...models.presets import preset
 from ...models.settings import Settings
 from .options import Options
 
@@ -15,6 +16,12 @@ def _bare(key: str) -> BeforeValidator:
 
 _one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
+
+def _known(paradigm: str) -> str:
+    return paradigm if paradigm == "auto" else preset(paradigm)["paradigm"]
+
+
+Paradigm = Annotated[str, AfterValidator(_known)]
 Part = Annotated[dict[str, Any], _bare("kind")]
 
 
@@ -40,6 +47,7 @@ class Experiment(Options):
     encoding: str | None = None
     auxiliary: Annotated[tuple[Annotated[Auxiliary, _bare("data")], ...], _one_or_more] = ()
     augment: float | None = Field(None, ge=0, le=20)  # copies of the training data with its mentions swapped
+    teachers: int | None = Field(None, ge=0, le=15)  # models that are trained first, to label more texts by vote
 
     init: str | None = None  # a model to start from
     effort: Literal["normal", "high"] = "normal"
@@ -55,10 +63,10 @@ class Experiment(Options):
 
 
 class TrainSpec(Experiment):
-    paradigm: str = "auto"
+    paradigm: Paradigm = "auto"
 
 
 class CompareSpec(Experiment):
-    paradigm: Annotated[tuple[str, ...], _one_or_more] = Field(min_length=1)
+    paradigm: Annotated[tuple[Paradigm, ...], _one_or_more] = Field(min_length=1)
     seeds: int = Field(3, ge=1, le=100)  # how many, counting from `seed`
     parallel: int | None = Field(None, ge=1)  # runs at a time; by default as many as the GPUs allow

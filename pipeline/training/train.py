@@ -16,11 +16,14 @@ from ...models.model import Model
 from ...models.transfer import start_from
 from .. import storage
 from . import auxiliary, launch
+from .auto import with_effort
 from .data import Data
 from .objective import Supervised
-from .recipes import Source, choose_recipe, encoder_name
+from .recipes import choose_recipe, encoder_name
 from .schedule import settled
+from .source import Source
 from .spec import TrainSpec
+from .teachers import voted
 from .trial import Setup, Trial
 
 
@@ -37,6 +40,7 @@ def train(
 
 class Training(Trial):
     def __init__(self, spec: TrainSpec, data: Data) -> None:
+        spec = with_effort(spec)
         self.spec, self.data = spec, data
         init = Source.of(spec.init) if spec.init else None
         self.recipe, self.reason = choose_recipe(spec, data, init)
@@ -48,14 +52,21 @@ class Training(Trial):
         self.paths = {"train": storage.absolute(spec.train), "format": spec.format, "encoding": spec.encoding}
         origin = identify(init.folder) if init else ""
         super().__init__(spec, f"{data.digest} {self.recipe.model_dump_json()} {origin}")
+        self.teachers = [Training(self._teacher(number), data) for number in range(1, 1 + (spec.teachers or 0))]
+
+    def _teacher(self, number: int) -> TrainSpec:
+        output, seed = storage.join(self.state, f"teacher-{number}"), (self.spec.seed + 1000 * number) % 2**32
+        return self.spec.model_copy(update={"output": output, "seed": seed, "teachers": 0})
 
     def prepare(self) -> Setup:
         spec, documents = self.spec, self.data.train
         model, fresh = self._build()
-        options = settled(spec, model, len(examples := model.examples(documents)))
+        examples = model.examples(documents)
         lost = _lost(examples) if distributed.get_rank() == 0 else {}
-        if spec.augment:
-            examples = model.examples([*documents, *swap_mentions(documents, spec.augment, spec.seed)])
+        made = swap_mentions(documents, spec.augment, spec.seed) if spec.augment else []
+        made += voted([teacher.output for teacher in self.teachers], documents, spec.seed) if self.teachers else []
+        examples = model.examples([*documents, *made]) if made else examples
+        options = settled(spec, model, len(examples))
         size = options.batch_size or 1
         if self.recipe.tasks or spec.auxiliary:
             tasks = list(zip(spec.auxiliary, self.data.auxiliary, strict=True))

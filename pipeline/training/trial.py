@@ -15,6 +15,7 @@ from .. import storage
 from .finishing import RECORD, publish
 from .objective import Objective
 from .options import Options
+from .source import Source
 
 STATE = "_training"  # in the output, until the model is there
 
@@ -29,12 +30,16 @@ class Setup:
 
 
 class Trial(ABC):
+    source: Source | None = None
+    teachers: Sequence["Trial"] = ()  # trained first, by the same workers
+
     def __init__(self, options: Options, identity: str) -> None:
         """`identity` stands for all that decides the result, beside the options. Equal trials share a checkpoint."""
         self.options, self.output = options, storage.absolute(options.output)
         described = json.dumps([options.substance(), identity], sort_keys=True)
         self.identity = hashlib.sha256(described.encode()).hexdigest()[:16]
-        self.checkpoint = storage.join(self.output, STATE, f"checkpoint-{self.identity}.safetensors")
+        self.state = storage.join(self.output, STATE, f"run-{self.identity}")
+        self.checkpoint = storage.join(self.state, "checkpoint.safetensors")
 
     @abstractmethod
     def prepare(self) -> Setup:
@@ -44,24 +49,34 @@ class Trial(ABC):
         """Runs on the first worker, with the best model, calibrated. Returns the final record."""
         return publish(model, dev, record, self.output)
 
-    def claim_output(self) -> None:
+    def is_done(self) -> bool:
+        """Whether the model in the output is this trial's."""
+        record = storage.join(self.output, RECORD)
+        if not storage.exists(record) or not storage.exists(storage.join(self.output, CONFIG)):
+            return False
+        return json.loads(storage.read_bytes(record)).get("identity") == self.identity
+
+    def other_checkpoints(self) -> list[str]:
+        """Those in the output that runs with other data or settings left."""
+        paths = (storage.join(self.output, STATE, file.name) for file in storage.list_files(f"{self.output}/{STATE}"))
+        return [path for path in paths if path.endswith(".safetensors") and not path.startswith(self.state)]
+
+    def check_output(self) -> None:
         """Refuse to replace anything without being told to."""
         filesystem, inner = storage.locate(self.output)
         if filesystem.isfile(inner):
             raise InputError(f"{self.output}: this is a file; give a folder as --output")
-        state = [storage.join(self.output, STATE, file.name) for file in storage.list_files(f"{self.output}/{STATE}")]
-        others = [path for path in state if path.endswith(".safetensors") and path != self.checkpoint]
         if self.options.overwrite:
-            storage.each(storage.remove, others)
             return
         mend = "give another --output, or --overwrite to replace it"
         if storage.exists(storage.join(self.output, CONFIG)):
             raise InputError(f"{self.output}: a model is already here; {mend}")
-        if others:
+        if self.other_checkpoints():
             raise InputError(
                 f"{self.output}: an unfinished run with other data or settings is here; repeat its command to resume "
                 f"it, or {mend}"
             )
-        for name in () if state else (WEIGHTS, TOKENIZER, CARD, RECORD):  # a killed run may have left some
-            if storage.exists(storage.join(self.output, name)):
-                raise InputError(f"{self.output}: the model has a {name}, and one is already here; {mend}")
+        if not storage.exists(storage.join(self.output, STATE)):  # or else a run was killed as it saved them
+            for name in (WEIGHTS, TOKENIZER, CARD, RECORD):
+                if storage.exists(storage.join(self.output, name)):
+                    raise InputError(f"{self.output}: the model has a {name}, and one is already here; {mend}")

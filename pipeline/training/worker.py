@@ -45,12 +45,16 @@ def work(config: dict[str, Any]) -> None:
         if first:
             session.post(index, outcome)
             if "record" in outcome:
-                storage.remove(trial.checkpoint)
+                storage.remove_folder(trial.state)
         if index + 1 < len(trials):
-            gc.collect()
-            if device.type == "cuda":
-                torch.cuda.synchronize()  # raises if a failure has left the device unusable
-                torch.cuda.empty_cache()
+            _release_memory(device)
+
+
+def _release_memory(device: torch.device) -> None:
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.synchronize()  # raises if a failure has left the device unusable
+        torch.cuda.empty_cache()
 
 
 def _take_device(lanes: int) -> torch.device:
@@ -63,13 +67,20 @@ def _take_device(lanes: int) -> torch.device:
     return device
 
 
-def run_trial(trial: Trial, device: torch.device, session: Session, index: int = 0) -> dict[str, Any] | None:
+def run_trial(
+    trial: Trial, device: torch.device, session: Session, index: int = 0, stage: str = ""
+) -> dict[str, Any] | None:
     """Train, and on the first rank conclude and return the record. Needs a process group, and nothing of Ray."""
     began = time.perf_counter()
+    for number, teacher in enumerate(trial.teachers, 1):
+        while not from_first_rank(teacher.is_done()):  # the other ranks wait here for it to be saved
+            run_trial(teacher, device, session, index, f"teacher {number} of {len(trial.teachers)}")
+            _release_memory(device)
     setup = trial.prepare()
     warnings = list(setup.record.get("warnings", ()))
 
     about = {"paradigm": setup.model.config.paradigm, "reason": setup.record.get("reason"), "warnings": warnings}
+    about |= {"stage": stage}
 
     def report(progress: dict[str, Any], urgent: bool) -> bool:
         return session.report(index, progress | about | {"resumed_from_step": loop.resumed}, urgent)
