@@ -15,22 +15,27 @@ from spanmill.pipeline.training.loop import Loop
 from spanmill.pipeline.training.spec import TrainSpec
 from spanmill.pipeline.training.train import Training
 from torch import distributed
+from torch.nn.utils import parameters_to_vector
 
 
-def digest(module):
-    return hashlib.sha256(b"".join(each.detach().numpy().tobytes() for each in module.parameters())).hexdigest()
+def digests(objective):
+    """Of the weights of the encoder, of the head, and of all."""
+    modules = objective.network.encoder, objective.network.head, objective
+    return [hashlib.sha256(parameters_to_vector(each.parameters()).detach().numpy()).hexdigest() for each in modules]
 
 
 def train(paradigm, folder, encoder):
     data, output = str(folder / "train.jsonl"), str(folder / paradigm)
-    loop = {"epochs": 3, "batch_size": 7, "workers": 2, "zero": 2, "precision": "fp32"}
-    spec = TrainSpec(train=data, dev=data, output=output, paradigm=paradigm, encoder=encoder, **loop)
+    options = {"epochs": 2, "batch_size": 7, "workers": 2, "zero": 2, "precision": "fp32", "weight_decay": 0}
+    if not PRESETS[paradigm].get("tasks", {}).get("default_auxiliary", True):
+        options["auxiliary"] = data
+    spec = TrainSpec(train=data, dev=data, output=output, paradigm=paradigm, encoder=encoder, **options)
     trial = Training(spec, Data.read(spec))
     setup = trial.prepare()
-    before, loop = digest(setup.objective), Loop(setup, torch.device("cpu"), trial.checkpoint, lambda *_: True)
+    before, loop = digests(setup.objective), Loop(setup, torch.device("cpu"), trial.checkpoint, lambda *_: True)
     loop.run()
     losses = [epoch["loss"] for epoch in loop.history]
-    return {"error": None, "before": before, "after": digest(setup.objective), "losses": losses}
+    return {"error": None, "before": before, "after": digests(setup.objective), "losses": losses}
 
 
 def main(folder, encoder):

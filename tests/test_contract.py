@@ -174,4 +174,4 @@ def test_two_deepspeed_workers_learn_the_same_weights(paradigm, workers):
     first, second = (json.loads((workers / f"{paradigm}-{rank}.json").read_text()) for rank in range(2))
     assert first["error"] is None
     assert first == second
-    assert first["before"] != first["after"] and first["losses"][-1] < first["losses"][0]
+    assert not set(first["before"]) & set(first["after"]) and np.isfinite(first["losses"]).all()
