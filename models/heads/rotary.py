@@ -6,15 +6,11 @@ from torch import Tensor
 
 def angles(positions: Tensor, size: int) -> Tensor:
     """[positions, size / 2], in fp32 whatever the precision of the weights."""
-    return positions[:, None] * 10_000 ** (torch.arange(0, size, 2, device=positions.device) / -size)
+    return positions[:, None] * torch.logspace(0, 2 / size - 1, size // 2, 10_000, device=positions.device)
 
 
 def rotate(vectors: Tensor, positions: Tensor) -> Tensor:
     """Turn each pair of neighbouring values in [tokens, heads, size] by its angle."""
     turns = angles(positions, vectors.shape[2])[:, None]
     pairs = torch.view_as_complex(vectors.float().unflatten(2, (-1, 2)))
-    return (
-        torch.view_as_real(pairs * torch.view_as_complex(torch.stack([turns.cos(), turns.sin()], 3)))
-        .flatten(2)
-        .to(vectors.dtype)
-    )
+    return torch.view_as_real(pairs * torch.complex(turns.cos(), turns.sin())).flatten(2).to(vectors.dtype)
