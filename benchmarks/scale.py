@@ -116,8 +116,9 @@ def driver(spec: ExtractSpec, scratch: Path, arguments: argparse.Namespace) -> d
         if progress.files_done >= tasks // 5:
             marks.append((progress.files_done, time.perf_counter(), time.process_time()))
 
-    with simulated_gpus(arguments.actors or 4):
-        extract(spec, mark, SimulatedEngine(), pool)
+    gpus = arguments.actors or 4
+    with simulated_gpus(gpus):  # the job would take more, as while an autoscaler is still looking for them
+        extract(spec.model_copy(update={"gpus": (1, gpus + 2)}), mark, SimulatedEngine(), pool)
     done, wall, cpu = np.subtract(next(mark for mark in marks if mark[0] == tasks), marks[0])
     seconds_a_task = GPU_CALL_BYTES / (3 * TITLE_CHARS) / TITLES_A_SECOND
     return {

@@ -43,7 +43,8 @@ def s3_server(weed: str | None = None) -> Iterator[dict[str, str]]:
             _await_port(port, server)
             endpoint = f"http://127.0.0.1:{port}"
             region = {"region_name": "us-east-1"}
-            s3fs.S3FileSystem(key=key, secret=secret, endpoint_url=endpoint, client_kwargs=region).mkdir(BUCKET)
+            client = s3fs.S3FileSystem(key=key, secret=secret, endpoint_url=endpoint, client_kwargs=region)
+            client.call_s3("create_bucket", Bucket=BUCKET)
             yield {
                 "AWS_ENDPOINT_URL": endpoint,
                 "AWS_ACCESS_KEY_ID": key,

@@ -59,7 +59,9 @@ def connect(lean: bool = False) -> Iterator[None]:
                 ray.init(address=address, **quiet)
             else:
                 stack.enter_context(confined(lean))
-                ray.init(address="local", _node_ip_address="127.0.0.1", include_dashboard=False, **quiet)
+                ray.init(
+                    "local", num_cpus=_usable_cpus(), _node_ip_address="127.0.0.1", include_dashboard=False, **quiet
+                )
         _embedded = not address
         try:
             yield
@@ -140,6 +142,14 @@ def require(count: int, cpus: float = 0, gpus: float = 0, wait: float = WAIT_SEC
                     )
         finally:
             remove_placement_group(group)
+
+
+def _usable_cpus() -> int:
+    """Ray counts a container's quota, but not the cores that `taskset` or a batch scheduler has left to us."""
+    from ray._private.utils import get_num_cpus
+
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, min(allowed, int(get_num_cpus())))
 
 
 def _running_cluster() -> str | None:

@@ -113,7 +113,7 @@ def open_file(path: str | Path) -> IO[bytes]:
 def read_bytes(path: str | Path) -> bytes:
     filesystem, inner = locate(path)
     with _as_os_errors(path):
-        return filesystem.cat_file(inner)
+        return filesystem.cat_file(inner, max_concurrency=1)  # one request, so one version of the file
 
 
 def write_bytes(path: str | Path, data: bytes) -> None:
@@ -153,8 +153,9 @@ def publish(staged: str | Path, final: str | Path) -> None:
     filesystem, source = locate(staged)
     target = locate(final)[1]
     if is_remote(staged):
+        bucket, _, key = target.partition("/")
         with _as_os_errors(final):
-            filesystem.cp_file(source, target)
+            filesystem.call_s3("copy_object", Bucket=bucket, Key=key, CopySource=source)  # `cp_file` makes two requests
             filesystem.rm_file(source)
     else:
         os.makedirs(os.path.dirname(target), exist_ok=True)

@@ -76,3 +76,8 @@ def test_a_short_run_of_the_fault_script():
     result = subprocess.run([sys.executable, ROOT / "benchmarks/faults.py", "--kills", "3"], stdout=-1, text=True)
     assert result.returncode == 0, result.stdout
     assert json.loads(result.stdout)["kills"] == {"actor": 1, "node": 1, "driver": 1}
+
+
+def test_a_job_runs_on_the_gpus_that_there_are_while_it_waits_for_more():
+    command = [sys.executable, ROOT / "benchmarks/scale.py", "driver", "--actors", "1", "--tasks", "100"]
+    assert json.loads(subprocess.run(command, stdout=-1, check=True).stdout)["tasks_a_second"] > 0

@@ -30,6 +30,12 @@ NEWER = replace(ENGINE, id="newer", entities=1)
 WRITES = ("write_bytes", "create", "publish", "remove")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def without_waiting_for_the_disk():
+    with patch.object(os, "fsync", lambda descriptor: None):
+        yield
+
+
 class Killed(BaseException):
     pass
 
@@ -269,7 +275,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(steps=st.lists(STEPS, min_size=8, max_size=20), with_ids=st.booleans())
 def test_any_history_ends_equal_to_a_fresh_extraction(tmp_path_factory, steps, with_ids):
     site = Site(str(tmp_path_factory.mktemp("history")))

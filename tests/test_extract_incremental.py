@@ -93,6 +93,18 @@ def test_a_compaction_may_straddle_two_runs(site, order):
     assert site.ids() == [1, 2, 3, 9]
 
 
+@pytest.mark.parametrize(
+    "ids", [pa.array([b"a" * 16, b"b" * 16], pa.uuid()), pa.array([1.0, None]), pa.array([1, 2], pa.decimal128(9))]
+)
+def test_ids_keep_their_type_through_a_compaction(site, ids):
+    site.put("a.parquet", ids)
+    site.run()
+    site.remove("a.parquet")
+    site.put("b.parquet", ids[:1])
+    site.run()
+    assert [(len(part), part["doc_id"].type) for part in site.parts("entities")] == [(2, ids.type)] * 2
+
+
 def test_ids_that_the_source_repeats_stay_repeated(site):
     site.put("a.parquet", [1, 1])
     site.put("b.parquet", [1])
@@ -262,6 +274,7 @@ def test_a_broken_feed_does_not_pass_for_success(site):
     bad = pa.array([b"\xff", *[b"text"] * 99]).view(pa.string())
     site.put("a.parquet", range(100), text=bad)
     assert not site.run(expect_new=True).problems
+    site.put("no rows.parquet")
     assert "--expect-new" in site.run(NEWER, expect_new=True).problems[0]
     site.put("b.parquet", range(100, 150), text=bad[:50])
     summary = site.run(NEWER)

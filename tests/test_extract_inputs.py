@@ -140,7 +140,7 @@ def test_duckdb_pandas_polars_and_pyarrow_read_the_tables_alike(site):
 
 def test_other_formats_are_cut_into_units_and_keep_their_zeros(site, monkeypatch):
     monkeypatch.setattr(reading, "_UNCOUNTED_BYTES", 0)
-    lines = "".join(f"{id:04},保温杯{id}\r\n" for id in range(30))
+    lines = "".join(f"{id:04},保温杯 不锈钢家用大容量第{id}款\r\n" for id in range(30))
     site.write("a.csv", f"id,text\r\n{lines}".encode("gb18030"))
     site.write("b.jsonl.gz", gzip.compress(b'{"id": "0100", "text": "x"}\n'))
     site.write("c.txt", b"a whole document")

@@ -48,9 +48,7 @@ def test_the_command_extracts_on_a_ray_that_stays_on_loopback(site, tiny_model, 
         output, errors = process.communicate()
     assert (process.returncode, errors) == (0, "False\n")  # no noise, and the driver never imported torch
     assert addresses and all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses)
-    assert not psutil.wait_procs([each for each in family if each.is_running()], timeout=20)[1] or all(
-        each.status() == psutil.STATUS_ZOMBIE for each in family if each.is_running()
-    )
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(family, timeout=5)[1])
 
     summary, rows = json.loads(output), site.rows("entities")
     assert (summary["documents"], summary["empty"], summary["files_done"], summary["entities"]) == (42, 2, 1, len(rows))

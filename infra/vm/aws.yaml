@@ -39,6 +39,7 @@ available_node_types:
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}
 
+cluster_synced_files: []
 setup_commands: []
 head_setup_commands: []
 worker_setup_commands: []

@@ -40,7 +40,7 @@ def extract(
     partition: Annotated[list[str] | None, _option("Only these folders, as in 'dt=2026-12-*'. Repeatable.")] = None,
     only_new: Annotated[bool | None, _option("Leave the rows of an earlier model or option as they are.")] = None,
     prune: Annotated[bool | None, _option("Delete the rows of source files that are gone.")] = None,
-    expect_new: Annotated[bool | None, _option("Exit 1 if no source file is new or changed.")] = None,
+    expect_new: Annotated[bool | None, _option("Exit 1 if no new or changed file has a document.")] = None,
     dry_run: Annotated[bool | None, _option("Print the plan and change nothing.")] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -24,6 +24,7 @@ class Committer:
         self._plan, self._ledger, self._lock, self._prune = plan, ledger, lock, prune
         self._waiting = {source.name: source for source in plan.shapes}
         self._units: dict[str, dict[int, Staged]] = defaultdict(dict)  # by source and first row
+        self._arriving = {source.name for source, reason in plan.reasons.items() if reason in ("new", "changed")}
         self._number = ledger.next_number
 
         self._outdated: dict[str, list[str]] = defaultdict(list)  # by folder
@@ -80,9 +81,10 @@ class Committer:
                 self.done.append(name)
                 for unit in self._units.pop(name).values():
                     self.counts.update(unit.counts)
+                    self.counts["arrived"] += unit.counts["documents"] * (name in self._arriving)
 
     def _is_arrival(self, source: Source) -> bool:
-        return self._plan.reasons[source] in ("new", "changed") and folder_of(source.name) in self._arrivals
+        return source.name in self._arriving and folder_of(source.name) in self._arrivals
 
     def _is_whole(self, name: str) -> bool:
         row, units = 0, self._units[name]

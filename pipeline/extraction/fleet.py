@@ -38,9 +38,7 @@ class Fleet(NamedTuple):
 
         size, calls = min(self.actors, tasks or self.actors), 1 if careful else self.calls
         pool = ActorPoolStrategy(
-            min_size=1,  # the rest join as they are scheduled, and the autoscaler sees them waiting
-            initial_size=size,
-            max_size=size,
+            size=size,  # work begins with the first; the autoscaler sees the rest waiting, and they join as they can
             max_concurrent_calls_per_actor=calls,
             max_tasks_in_flight_per_actor=1 if careful else calls + 1,
             enable_true_multi_threading=calls > 1,
@@ -54,6 +52,7 @@ class Fleet(NamedTuple):
                 fn_constructor_args=arguments,
                 compute=pool,
                 batch_format="pyarrow",
+                max_restarts=4,  # then Ray Data replaces the actor, and gives up if replacements die as they start
                 max_task_retries=1 if careful else 2,
                 **options,
             )

@@ -167,7 +167,7 @@ def _common_type(shapes: Mapping[Source, Shape], name: str, flag: str) -> pa.Dat
         return pa.string()
     if all(pa.types.is_signed_integer(kind) for kind in kinds):
         return max(kinds, key=lambda kind: kind.bit_width)
-    return kinds.most_common(1)[0][0]
+    return max(kinds, key=lambda kind: (kinds[kind], kind == pa.string()))
 
 
 def _cast_losslessly(array: pa.Array, kind: pa.DataType) -> pa.Array | None:

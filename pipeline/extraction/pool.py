@@ -97,7 +97,7 @@ class _RayPool:
         context.enable_progress_bars = context.print_on_execution_start = False
         context.issue_detectors_config.detectors = []
         context.execution_no_progress_timeout_s = self._silence
-        context.max_errored_blocks = 8 + 4 * self._fleet.actors
+        context.max_errored_blocks = 8 + 4 * self._fleet.actors + len(tasks) // 10
         context.max_consecutive_actor_init_deaths = 2 + self._fleet.actors
         # By reference, because Ray Data logs an operator's arguments.
         aws = {name: value for name, value in os.environ.items() if name.startswith(_AWS_SETTINGS)}

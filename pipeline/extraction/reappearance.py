@@ -54,15 +54,15 @@ class Search:
     def stage_remainder(self, name: str) -> str:
         """Stage a part without the documents that were found, and return its token."""
         tables = {table: _read(self._places.final(table, name)) for table in self._places.tables}
-        gone = pc.SetLookupOptions(tables["documents"]["doc_id"].filter(self.found[name]).combine_chunks())
-        stale = pc.call_function("is_in", [tables["entities"]["doc_id"]], gone).to_numpy()
+        gone = pc.SetLookupOptions(_plain(tables["documents"]["doc_id"]).filter(self.found[name]).combine_chunks())
+        stale = pc.call_function("is_in", [_plain(tables["entities"]["doc_id"])], gone).to_numpy()
         masks = {table: stale if table == "entities" else self.found[name] for table in tables}
         return stage(self._places, {table: to_parquet(rows.filter(~masks[table])) for table, rows in tables.items()})
 
     def _blocks(self, paths: list[str]) -> Iterator[dict[str, pa.ChunkedArray]]:
         def keys(path: str) -> pa.ChunkedArray | None:
             try:
-                return _read(path, ["digest" if self.by_text else "doc_id"]).column(0)
+                return _plain(_read(path, ["digest" if self.by_text else "doc_id"]).column(0))
             except FileNotFoundError:  # deleted by hand, so it has no rows to match
                 return None
 
@@ -83,6 +83,11 @@ class Search:
 def _read(path: str, columns: list[str] | None = None) -> pa.Table:
     with storage.open_file(path) as stream:
         return pq.ParquetFile(stream).read(columns, use_threads=False)
+
+
+def _plain(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow cannot look up values of an extension type, such as UUIDs."""
+    return ids.cast(ids.type.storage_type) if isinstance(ids.type, pa.BaseExtensionType) else ids
 
 
 def _joined(columns: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:

@@ -53,7 +53,7 @@ def extract(
 
     if spec.dry_run or plan.layout is None:
         summary.plan = _listing(plan, spec) if spec.dry_run else None
-        summary.judge()
+        summary.judge(expect_new=False)
         conclude()
         return summary
     try:
@@ -66,7 +66,7 @@ def extract(
             with suppress(OSError):
                 summary.save()
             raise
-        summary.judge()
+        summary.judge(spec.expect_new)
         conclude()
         summary.save()
     finally:
@@ -86,13 +86,11 @@ def _prepare(spec: ExtractSpec, summary: Summary, engine: Engine | None) -> tupl
     plan.layout = plan.layout and plan.layout.model_copy(update={"revisions": revisions})
 
     summary.model, summary.failures, summary.files_skipped = engine.id, plan.failures, len(plan.skipped)
-    summary.warnings, summary.problems = [], []
+    summary.warnings = []
     if ignored := [*others, *plan.ignored]:
         summary.warnings.append(f"{len(ignored)} files, such as {ignored[0]!r}, were not taken for part of the corpus")
     if plan.layout and not plan.layout.id_column and not ledger.records:
         summary.warnings.append("there is no column 'id', so ids are made from file and row; --id-column names one")
-    if spec.expect_new and not {"new", "changed"} & set(plan.reasons.values()):
-        summary.problems.append(f"{summary.input}: no new or changed file, and --expect-new was given; check the feed")
     return ledger, plan, engine
 
 

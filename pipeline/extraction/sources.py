@@ -12,7 +12,7 @@ from .. import storage
 from ..readers.corpora import is_corpus_file
 
 _PASSING = re.compile(
-    r"^(\.|_(?!.*=)|~\$|(readme|licen[sc]e)(\.\w+)?$)|(\.(crc|tmp|temp|part|partial|inprogress|_copying_)|_\$folder\$)$",
+    r"^(\.|_(?!.*=)|~\$|(readme|licen[sc]e|lost\+found)(\.\w+)?$)|(\.(crc|tmp|temp|part|partial|inprogress|_copying_)|_\$folder\$)$",
     re.IGNORECASE,
 )
 _PARQUET = re.compile(r"^[^.]*$|\.(parquet|parq|pq|c?\d+)$", re.IGNORECASE)  # Hive gives its files no extension

@@ -27,6 +27,7 @@ class Summary:
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
     seconds: float = 0
     documents: int = 0
+    new_documents: int = 0  # those of new or changed files
     entities: int = 0
     empty: int = 0
     rejected: int = 0
@@ -53,11 +54,13 @@ class Summary:
             return [(key.removeprefix(prefix), count) for key, count in counts.most_common() if key.startswith(prefix)]
 
         self.documents, self.entities = counts["documents"], counts["entities"]
-        self.empty, self.rejected = counts["empty"], counts["rejected"]
+        self.empty, self.rejected, self.new_documents = counts["empty"], counts["rejected"], counts["arrived"]
         self.entities_per_type, self.rejections = dict(under("type:")), dict(under("reason:")[:20])
 
-    def judge(self) -> None:
+    def judge(self, expect_new: bool) -> None:
         """Note what keeps a broken feed from passing for success."""
+        if expect_new and not self.new_documents:
+            self.problems.append(f"{self.input}: no new document, and --expect-new was given; check the feed")
         if self.failures:
             self.problems.append(f"{len(self.failures)} of the source files failed; the next run tries them again")
         if self.rejected > REJECTED_SHARE * self.documents:
