@@ -58,7 +58,7 @@ def train(options: argparse.Namespace) -> None:
                 epochs=options.epochs,
                 gpus_per_worker=round(0.99 / options.lanes, 3) if options.lanes > 1 else None,
             )
-            key = name, spec.auxiliary
+            key = name, len(spec.auxiliary)
             read[key] = data = read.get(key) or Data.read(spec)
             trials.append(Training(spec, Data(data.train[: options.rows], data.dev, data.auxiliary, data.inspection)))
     with cluster.connect(), closing(launch.run_all(trials, str(options.work), spec, options.lanes)) as news:

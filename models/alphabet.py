@@ -7,23 +7,29 @@ from typing import NamedTuple
 import numpy as np
 import tokenizers
 
-from .ragged import ranges, rows_of
+from .ragged import bounds_of, ranges
 
-SPACE, ALONE, LETTER, DIGIT = range(4)  # letters join into words, and so do digits
+# A symbol is one int64: the id that it has as a word by itself << 32 | its code point << 8 | its kind.
+# The first four kinds are code points that are not one symbol. Letters join into words, and so do digits.
+_UNSEEN, _DROPPED, _MARK, _SEVERAL, SPACE, ALONE, LETTER, DIGIT = range(8)
 
 _LOOKALIKES = str.maketrans("“”„‟‘’‚‛—–―‐‑−•∙", "\"\"\"\"''''------··")
-_UNSEEN = -1
-_MARK = -1
 
 
 class Symbols(NamedTuple):
-    """Normalised text, a symbol for each of its code points."""
+    """Normalised text."""
 
-    source: np.ndarray  # [symbols] the code point of the untouched text that each came from
-    points: np.ndarray  # [symbols]
-    kinds: np.ndarray  # [symbols]
-    ids: np.ndarray  # [symbols] its token, were it a word by itself
+    codes: np.ndarray  # [symbols]
+    source: np.ndarray | None  # [symbols] where each stands in the untouched text; None if nothing has moved
     marks: np.ndarray  # where the untouched text has a combining mark that was dropped
+
+
+def kinds_of(codes: np.ndarray) -> np.ndarray:
+    return codes.astype(np.uint8)
+
+
+def points_of(codes: np.ndarray) -> np.ndarray:
+    return codes.astype(np.uint32) >> 8
 
 
 class Alphabet:
@@ -32,44 +38,38 @@ class Alphabet:
     def __init__(self, backend: tokenizers.Tokenizer, vocabulary: dict[str, int], unknown: int, fold: bool) -> None:
         self._backend, self._vocabulary, self._unknown, self._fold = backend, vocabulary, unknown, fold
         self._lower = "A" not in vocabulary
-        self._counts = np.full(0x110000, _UNSEEN, np.int8)  # symbols for each code point
-        self._firsts = np.zeros(0x110000, np.int32)  # its first column of `_table`
-        self._table = (np.zeros(0, np.uint32), np.zeros(0, np.uint8), np.zeros(0, np.int32))
+        self._codes = np.zeros(0x110000, np.int64)  # of each code point
+        self._forms = np.zeros(0, np.int64)  # a code of the kind _SEVERAL holds its place and length here
         self._lock = threading.Lock()
 
     def normalise(self, points: np.ndarray) -> Symbols:
-        points = points.astype(np.intp)
-        counts = self._counts[points]
-        if counts.min(initial=0) == _UNSEEN:
-            self._learn(np.unique(points[counts == _UNSEEN]))
-            counts = self._counts[points]
-        firsts = self._firsts[points].astype(np.intp)
-        marks = np.flatnonzero(firsts == _MARK)
-        if counts.max(initial=0) > 1:
-            source, columns = rows_of(counts), ranges(firsts, counts)
-        else:
-            source = np.flatnonzero(counts.view(bool))
-            columns = firsts[source]
-        normalised, kinds, ids = (column[columns] for column in self._table)
-        return Symbols(source, normalised, kinds, ids, marks)
+        codes = self._codes.take(points)
+        odd = np.flatnonzero(kinds_of(codes) < SPACE)
+        if not len(odd):
+            return Symbols(codes, None, odd)
+        if len(unseen := odd[codes[odd] == _UNSEEN]):
+            self._learn(np.unique(points[unseen]))
+            return self.normalise(points)
+        # The stretches between the odd code points are copied whole, and each odd one as often as it has symbols.
+        counts, edges = points_of(codes[odd]).astype(np.int64), np.stack([odd, odd + 1], 1).ravel()
+        lengths = np.diff(edges, prepend=0, append=len(points))
+        lengths[1::2] = counts
+        source, several = ranges(np.append(0, edges), lengths), ranges(bounds_of(lengths)[1:-1:2], counts)
+        source[several] = np.repeat(odd, counts)
+        symbols = codes.take(source)
+        symbols[several] = self._forms[ranges(codes[odd] >> 32, counts)]
+        return Symbols(symbols, source, odd[codes[odd] == _MARK])
 
     def _learn(self, points: np.ndarray) -> None:
         with self._lock:
-            points = points[self._counts[points] == _UNSEEN]
-            characters = [chr(point) for point in points.tolist()]
-            forms = [(self._folded if self._fold else self._exact)(character) for character in characters]
-            counts = np.array([len(form) for form in forms], np.int64)
-            marks = (counts == 0) & np.array([unicodedata.category(each)[0] == "M" for each in characters], bool)
-            firsts = np.where(marks & self._fold, _MARK, len(self._table[0]) + np.cumsum(counts) - counts)
-            rows = [
-                (ord(each), kind, self._vocabulary.get(each, self._unknown)) for form in forms for each, kind in form
-            ]
-            added = np.array(rows, np.int64).reshape(-1, 3).T
-            self._table = tuple(
-                np.append(old, new.astype(old.dtype)) for old, new in zip(self._table, added, strict=True)
-            )
-            self._firsts[points] = firsts
-            self._counts[points] = counts  # last: readers take no lock
+            for point in points[self._codes[points] == _UNSEEN].tolist():
+                form = (self._folded if self._fold else self._exact)(chr(point))
+                codes = [self._vocabulary.get(each, self._unknown) << 32 | ord(each) << 8 | kind for each, kind in form]
+                if len(codes) > 1:
+                    self._forms = np.append(self._forms, codes)  # first: readers take no lock
+                    codes = [len(self._forms) - len(codes) << 32 | len(codes) << 8 | _SEVERAL]
+                dropped = _MARK if self._fold and unicodedata.category(chr(point))[0] == "M" else _DROPPED
+                self._codes[point] = codes[0] if codes else dropped
 
     def _exact(self, character: str) -> list[tuple[str, int]]:
         form = self._backend.normalizer.normalize_str(character)

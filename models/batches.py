@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .ragged import bounds_of, ranges, rows_of
+from .ragged import bounds_of, ranges
 from .tokens import Tokenizer
 
 
@@ -45,17 +45,17 @@ class Layout:
     @cached_property
     def sequence(self) -> Tensor:
         """[tokens] the sequence of each token."""
-        return upload(rows_of(self.lengths), self.device)
+        return torch.searchsorted(self.bounds[1:], self._numbers, right=True)
 
     @cached_property
     def position(self) -> Tensor:
         """[tokens] each token's place in its sequence."""
-        return upload(ranges(0, self.lengths), self.device)
+        return (self._numbers - self.bounds.index_select(0, self.sequence)).long()
 
     @cached_property
     def remaining(self) -> Tensor:
         """[tokens] how many tokens follow each in its sequence."""
-        return upload(-ranges(1 - self.lengths, self.lengths), self.device)
+        return ((self.bounds[1:] - 1).index_select(0, self.sequence) - self._numbers).long()
 
     @cached_property
     def mask(self) -> Tensor:
@@ -64,7 +64,11 @@ class Layout:
 
     @cached_property
     def _slots(self) -> Tensor:
-        return upload(ranges(np.arange(len(self)) * self.longest, self.lengths), self.device)
+        return self.sequence * self.longest + self.position
+
+    @cached_property
+    def _numbers(self) -> Tensor:
+        return torch.arange(self.tokens, dtype=torch.int32, device=self.device)
 
     def pad(self, packed: Tensor) -> Tensor:
         """[tokens, ...] to [sequences, longest, ...], filled with zeros."""
@@ -85,7 +89,7 @@ class Batch:
     """
 
     ids: Tensor  # [inputs] all that the encoder reads
-    segments: Tensor | None  # [inputs] 1 in a question
+    segments: Tensor | None  # [inputs] 1 after the first [SEP]
     inputs: Layout  # of `ids`
     text: Tensor  # [questions * tokens] where the windows' own tokens are among the inputs
     windows: Layout  # of the windows' own tokens
@@ -101,29 +105,31 @@ def pack(
     device: torch.device,
     features: Mapping[str, np.ndarray] | None = None,
     questions: Sequence[np.ndarray] = (),
+    question_first: bool = False,
 ) -> Batch:
     """A batch of the windows `ids[start:start + length]`. Each feature has a row for each of `ids`."""
-    opening, closing = tokenizer.opening, tokenizer.closing
-    tails = [np.concatenate([closing, question, closing]) for question in questions] or [closing]
+    opening, closing, count = tokenizer.opening, tokenizer.closing, len(lengths)
+    asked = [np.concatenate([question, closing]) for question in questions] or [closing[:0]]
+    fronts = [np.concatenate([opening, each]) if question_first else opening for each in asked]
+    backs = [closing if question_first else np.concatenate([closing, each]) for each in asked]
+    before, after = (np.repeat([len(each) for each in side], count) for side in (fronts, backs))
     windows = Layout(lengths, device)
-    copies = Layout(np.tile(lengths, len(tails)), device) if len(tails) > 1 else windows
-    inputs = Layout(len(opening) + copies.lengths + np.repeat([len(tail) for tail in tails], len(lengths)), device)
-    source = ranges(np.tile(starts, len(tails)), copies.lengths)
-    firsts = inputs.offsets[:-1]
-    text = ranges(firsts + len(opening), copies.lengths)
-    packed, segments = np.empty(inputs.tokens, np.int32), np.zeros(inputs.tokens, np.int32)
-    packed[text] = ids[source]
-    packed[firsts[:, None] + np.arange(len(opening))] = opening
-    for tail, ends in zip(tails, inputs.offsets[1:].reshape(len(tails), -1), strict=True):
-        places = ends[:, None] + np.arange(-len(tail), 0)
-        packed[places] = tail
-        segments[places[:, len(closing) :]] = 1
+    copies = Layout(np.tile(lengths, len(asked)), device) if len(asked) > 1 else windows
+    inputs = Layout(before + copies.lengths + after, device)
+    packed = np.full(inputs.tokens, -1, np.int32)
+    firsts, ends = inputs.offsets[:-1].reshape(-1, count, 1), inputs.offsets[1:].reshape(-1, count, 1)
+    for index, (front, back) in enumerate(zip(fronts, backs, strict=True)):
+        packed[firsts[index] + np.arange(len(front))] = front
+        packed[ends[index] + np.arange(-len(back), 0)] = back
+    source, text = ranges(np.tile(starts, len(asked)), copies.lengths), np.flatnonzero(packed < 0)
+    packed[text] = ids.take(source)
+    second = before if question_first else before + copies.lengths + len(closing)  # where the second segment begins
     return Batch(
         upload(packed, device),
-        upload(segments, device) if questions else None,
+        upload((ranges(-second, inputs.lengths) >= 0).astype(np.int32), device) if questions else None,
         inputs,
         upload(text, device),
         windows,
         copies,
-        {name: upload(values[source], device) for name, values in (features or {}).items()},
+        {name: upload(values.take(source, 0), device) for name, values in (features or {}).items()},
     )

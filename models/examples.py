@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from .batches import Batch, Layout, pack
+from .batches import Batch, Layout
 from .corpus import Corpus
 from .documents import Document, Entity
 from .heads.base import Targets
@@ -27,13 +27,14 @@ class Examples:
     def __len__(self) -> int:
         return len(self.windows)
 
+    def inputs(self, which: np.ndarray, device: torch.device) -> Batch:
+        starts = self.windows.starts[which]
+        return self.network.pack(self.corpus.tokens.ids, starts, self.lengths[which], device, self.features)
+
     def batch(self, which: np.ndarray, device: torch.device) -> tuple[Batch, Targets]:
         """The arguments of `Network.forward` for these examples."""
-        head, starts, lengths = self.network.head, self.windows.starts[which], self.lengths[which]
-        batch = pack(
-            self.corpus.tokenizer, self.corpus.tokens.ids, starts, lengths, device, self.features, head.questions
-        )
-        return batch, head.targets(self.gold(which, batch.windows), batch.windows)
+        batch = self.inputs(which, device)
+        return batch, self.network.head.targets(self.gold(which, batch.windows), batch.windows)
 
     def gold(self, which: np.ndarray, layout: Layout) -> Spans:
         """These examples' entities, at their places in the packed batch."""

@@ -1,10 +1,9 @@
 """A network with its config: texts to spans."""
 
 import logging
-import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from .batches import pack
 from .config import ModelConfig
 from .corpus import Corpus, to_chars
 from .documents import Document
@@ -28,10 +26,8 @@ from .windows import cut, merge
 log = logging.getLogger(__name__)
 
 AUTOCAST = {"bf16": torch.bfloat16, "int8": torch.bfloat16, "fp16": torch.float16, "fp8": torch.float16}
-_BATCH_TOKENS = {"cpu": 2048, "cuda": 49152}
+_BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 _THREADS = 3
-
-_thread = threading.local()
 
 
 class Model(Extractor):
@@ -51,7 +47,8 @@ class Model(Extractor):
 
     @cached_property
     def pool(self) -> ThreadPoolExecutor | None:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return ThreadPoolExecutor(_THREADS, "spanmill") if self.device.type == "cuda" else None
+        device = self.device
+        return ThreadPoolExecutor(_THREADS, "spanmill", _take_stream, (device,)) if device.type == "cuda" else None
 
     def changed(self, **fields: Any) -> "Model":
         """The same network under a config with other values, such as its `calibration`."""
@@ -80,9 +77,7 @@ class Model(Extractor):
                 which = waiting[groups(costs[waiting], self.batch_tokens or _BATCH_TOKENS[device.type])[0]]
                 starts = windows.starts[which]
                 try:
-                    batch = pack(
-                        self.tokenizer, tokens.ids, starts, lengths[which], device, features, network.head.questions
-                    )
+                    batch = network.pack(tokens.ids, starts, lengths[which], device, features)
                     spans = network.head.decode(network.encode(batch))
                 except torch.OutOfMemoryError:
                     if len(which) == 1:
@@ -98,22 +93,21 @@ class Model(Extractor):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Inference at the model's precision, on a CUDA stream of this thread's own."""
+        """Inference at the model's precision."""
         if self.network.training:
             self.network.eval()
         device, dtype = self.device, AUTOCAST.get(self.precision)
-        with torch.no_grad(), torch.autocast(device.type, dtype, enabled=dtype is not None), _own_stream(device):
+        with torch.no_grad(), torch.autocast(device.type, dtype, enabled=dtype is not None), _current(device):
             yield
 
 
-@contextmanager
-def _own_stream(device: torch.device) -> Iterator[None]:
+def _take_stream(device: torch.device) -> None:
+    """While one thread waits for its own batch, the others' batches keep the device busy."""
+    torch.cuda.set_stream(torch.cuda.Stream(device))
+
+
+def _current(device: torch.device) -> AbstractContextManager[None]:
     if device.type != "cuda":
-        yield
-        return
-    streams = vars(_thread).setdefault("streams", {})
-    if device not in streams:
-        streams[device] = torch.cuda.Stream(device)
-    streams[device].wait_stream(torch.cuda.current_stream(device))  # the weights may still be on their way
-    with torch.cuda.device(device), torch.cuda.stream(streams[device]):
-        yield
+        return nullcontext()
+    torch.cuda.current_stream(device).wait_stream(torch.cuda.default_stream(device))  # which writes the weights
+    return torch.cuda.device(device)

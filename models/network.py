@@ -63,6 +63,17 @@ class Network(nn.Module):
     def annotate(self, texts: Texts, tokens: Tokens) -> dict[str, np.ndarray]:
         return {name: values for part in self.parts for name, values in part.annotate(texts, tokens).items()}
 
+    def pack(
+        self,
+        ids: np.ndarray,
+        starts: np.ndarray,
+        lengths: np.ndarray,
+        device: torch.device,
+        features: dict[str, np.ndarray],
+    ) -> Batch:
+        head = self.head
+        return pack(self.tokenizer, ids, starts, lengths, device, features, head.questions, head.question_first)
+
     def encode(self, batch: Batch) -> Encoded:
         extras = [extra for layer in self.stack if (extra := layer.embed(batch.features)) is not None]
         states = self.encoder(batch, sum(extras[1:], extras[0]) if extras else None)  # [inputs, width]

@@ -19,7 +19,9 @@ def rows_of(lengths: np.ndarray) -> np.ndarray:
 def ranges(starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
     """`arange(start, start + length)` for each row, end to end."""
     bounds = bounds_of(lengths)
-    return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
+    result = np.repeat(starts - bounds[:-1], lengths)
+    result += np.arange(len(result))
+    return result
 
 
 def row_at(bounds: np.ndarray, elements: np.ndarray) -> np.ndarray:

@@ -115,9 +115,11 @@ class Spans:
         """Sorted by start, end and type, each entity once with its best score."""
         if (np.diff(self.first) > 0).all():
             return self
-        gaps = np.diff(
-            bounds_of(self.starts * 1_000_003 ^ self.ends * 998_244_353)[self.bounds]
-        )  # tells fragments apart
+        places = self.first << 24 | np.minimum(self.last - self.first, 0xFFFFFF)
+        order = np.argsort(places, kind="stable")
+        if np.diff(places[order]).all():
+            return self[order]
+        gaps = np.diff(bounds_of(self.starts * 1_000_003 ^ self.ends * 998_244_353)[self.bounds])  # a hash of fragments
         keys = np.stack([gaps, self.types, self.last, self.first])
         order = np.lexsort((-self.scores, *keys))
         fresh = np.ones(len(order), bool)

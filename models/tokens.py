@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import tokenizers
 
-from .alphabet import ALONE, SPACE, Alphabet, Symbols
-from .ragged import bounds_of, ranges, rows_of
-from .texts import Texts, is_space, pc, slices
+from .alphabet import ALONE, SPACE, Alphabet, kinds_of, points_of
+from .ragged import bounds_of, ranges
+from .texts import Texts, is_space, pc, to_strings
 
 
 @dataclass(frozen=True)
@@ -101,59 +101,54 @@ class _WordPieces:
         self._lengths[ids] = [len(piece.removeprefix("##")) for piece in vocabulary]
 
     def __call__(self, texts: Texts) -> Tokens:
-        symbols = self._alphabet.normalise(texts.points)
-        edges = np.searchsorted(symbols.source, texts.bounds)
-        starts, ends = self._words(symbols.kinds, edges)
-        ids = symbols.ids[starts]
-        long = np.flatnonzero(ends - starts > 1)
-        if len(long):
-            counts = np.ones(len(starts), np.int64)
-            counts[long], pieces, offsets, lengths = self._split(slices(symbols.points, starts[long], ends[long]))
-            word = rows_of(counts)
-            ids, starts, ends = ids[word], starts[word], ends[word]
-            at = ranges(bounds_of(counts)[long], counts[long])
-            ids[at] = pieces
-            starts[at] += offsets
-            ends[at] = starts[at] + lengths
-        bounds = np.searchsorted(starts, edges)
-        starts, ends = symbols.source[starts], symbols.source[ends - 1] + 1
-        _cover_marks(ends, symbols, texts.bounds)
-        return Tokens(ids, starts, ends, self._continues.take(ids), bounds)
-
-    def _words(self, kinds: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cut = np.ones(len(kinds) + 1, bool)
-        cut[1:-1] = (kinds[1:] != kinds[:-1]) | (kinds[1:] == ALONE)
+        codes, source, marks = self._alphabet.normalise(texts.points)
+        edges = texts.bounds if source is None else np.searchsorted(source, texts.bounds)
+        kinds = kinds_of(codes)
+        cut = np.ones(len(kinds) + 1, bool)  # before each symbol, and at the end
+        cut[1:-1] = (kinds[1:] != kinds[:-1]) | (kinds[1:] <= ALONE)
         cut[edges] = True
+        starts, lengths = self._long_words(cut)
+        if len(starts):
+            words = to_strings(points_of(codes.take(ranges(starts, lengths))), bounds_of(lengths))
+            counts, pieces, offsets = self._split(words)
+            places = np.repeat(starts, counts) + offsets
+            cut[places], codes[places] = True, pieces << 32
         solid = kinds != SPACE
-        starts, ends = np.flatnonzero(cut[:-1] & solid), np.flatnonzero(cut[1:] & solid) + 1
-        if self._fold and (ends - starts).max(initial=0) > self._longest:  # the library would make it one [UNK]
-            parts = -(-(ends - starts) // self._longest)
-            starts = np.repeat(starts, parts) + ranges(0, parts) * self._longest
-            ends = np.minimum(np.repeat(ends, parts), starts + self._longest)
-        return starts, ends
+        starts, ends = np.flatnonzero(cut[:-1] & solid), np.flatnonzero(cut[1:] & solid)
+        ids, bounds = codes.take(starts) >> 32, np.searchsorted(starts, edges)
+        if source is not None:
+            starts, ends = source.take(starts), source.take(ends)
+        ends += 1
+        _cover_marks(ends, marks, texts.bounds)
+        return Tokens(ids.astype(np.int32), starts, ends, self._continues.take(ids), bounds)
 
-    def _split(self, words: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each word's number of pieces, then each piece's id, offset in its word and length."""
+    def _long_words(self, cut: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and lengths of the words that have several symbols."""
+        changes = np.flatnonzero(cut[:-1] != cut[1:])
+        starts, lengths = changes[0::2], changes[1::2] + 1 - changes[0::2]
+        if not self._fold or lengths.max(initial=0) <= self._longest:
+            return starts, lengths
+        parts = -(-lengths // self._longest)  # the library would make the whole word one [UNK]
+        offsets = ranges(0, parts) * self._longest
+        return np.repeat(starts, parts) + offsets, np.minimum(np.repeat(lengths, parts) - offsets, self._longest)
+
+    def _split(self, words: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each word's number of pieces, then each piece's id and offset in its word."""
         encoded = words.dictionary_encode()
         distinct, index = encoded.dictionary, encoded.indices.to_numpy()
         line = pc.binary_join(
             pa.LargeListArray.from_arrays([0, len(distinct)], distinct), pa.scalar(" ", distinct.type)
         )
-        ids = np.array(self._splitter.encode_batch_fast(line.to_pylist())[0].ids, np.int32)
+        ids = np.array(self._splitter.encode_batch_fast(line.to_pylist())[0].ids, np.int64)
         firsts = np.flatnonzero(~self._continues[ids])
-        counts = np.diff(firsts, append=len(ids))
-        lengths = np.where(
-            ids == self._unknown, np.repeat(pc.utf8_length(distinct).to_numpy(), counts), self._lengths[ids]
-        )
-        offsets = bounds_of(lengths)[:-1]
+        counts, offsets = np.diff(firsts, append=len(ids)), bounds_of(self._lengths[ids])[:-1]
         offsets -= np.repeat(offsets[firsts], counts)
         picks = ranges(firsts[index], counts[index])
-        return counts[index], ids[picks], offsets[picks], lengths[picks]
+        return counts[index], ids[picks], offsets[picks]
 
 
-def _cover_marks(ends: np.ndarray, symbols: Symbols, text_bounds: np.ndarray) -> None:
+def _cover_marks(ends: np.ndarray, marks: np.ndarray, text_bounds: np.ndarray) -> None:
     """A dropped accent or variation selector still belongs to the token before it."""
-    marks = symbols.marks
     if not len(marks) or not len(ends):
         return
     marks = marks[~np.isin(marks, text_bounds)]

@@ -17,6 +17,7 @@ from .ragged import bounds_of
 log = logging.getLogger(__name__)
 
 _PROBE = "原告于2023年4月在岚屿旗舰店购买了500ml保温杯。 The buyer paid 128 yuan for two of them."
+_GPU_BATCH_TOKENS = 98304  # so many that launching the kernels takes a fraction of the time that they run
 _TOLERANCE = {"fp32": 0.01, "fp16": 0.03, "bf16": 0.1, "fp8": 0.5, "int8": 0.5}  # relative error of the states
 
 
@@ -47,6 +48,7 @@ def tune(model: Model, device: torch.device, precision: str) -> Model:
 
     reference = with_encoder(plain.encoder, "fp32")
     tuned = with_encoder(plain.encoder.tuned(device, precision), precision)
+    tuned.batch_tokens = _GPU_BATCH_TOKENS if device.type == "cuda" else None
     expected = _probe(reference)
     try:
         error = float((_probe(tuned) - expected).norm() / expected.norm())

@@ -28,10 +28,12 @@ def test_trellis(chains, tags):
     layout = Layout(np.array([5, 1, 9, 2] + [300, 40] * (DEVICE != CPU)), CPU)
     emissions, transitions = 3 * torch.randn(layout.tokens, chains, tags), torch.randn(chains, tags, tags)
     transitions[:, 0, 2] = emissions[layout.offsets[:-1], :, 2] = trellis.FORBIDDEN
-    inputs = emissions.to(DEVICE), transitions.to(DEVICE), layout.bounds.to(DEVICE)
-    messages, paths = kernels.messages(*inputs, trellis.FLOOR), kernels.best_paths(*inputs)
+    closes, inputs = torch.rand(chains, tags) < 0.5, (emissions.to(DEVICE), transitions.to(DEVICE))
+    messages = kernels.messages(*inputs, layout.bounds.to(DEVICE), trellis.FLOOR)
+    paths, scores = kernels.decode(*inputs, closes.to(DEVICE), layout.bounds.to(DEVICE), trellis.FLOOR)
     torch.testing.assert_close(messages.cpu(), trellis.messages(emissions, transitions, layout), atol=1e-3, rtol=0)
-    assert torch.equal(paths.cpu(), trellis.best_paths(emissions, transitions, layout))
+    expected = trellis.decode(emissions, transitions, closes, layout)
+    torch.testing.assert_close((paths.cpu().long(), scores.cpu()), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("lengths", [[3, 32, 1], [33, 64, 2], [150, 65, 7]])

@@ -26,6 +26,10 @@ def random_chains(seed, *scheme):
     return chains
 
 
+def best_paths(chains, emissions, layout):
+    return trellis.decode(*chains.potentials(emissions, layout), chains.closes, layout)[0].T
+
+
 def reference(chains, index):
     """pytorch-crf with the same weights, and the illegal moves priced out."""
     crf, size = copy.deepcopy(chains.crfs[index]), chains.scheme.sizes[index]
@@ -42,8 +46,8 @@ def test_loss_gradients_and_paths_equal_pytorch_crfs(lengths, seed):
     chains, layout = random_chains(seed, [[0, 1], [2]], [1], [2]), Layout(np.array(lengths), CPU)
     emissions = (2 * torch.randn(layout.tokens, chains.outputs)).requires_grad_()
     with torch.no_grad():
-        paths = trellis.best_paths(*chains.potentials(emissions, layout), layout)
-        tags = trellis.best_paths(*chains.potentials(3 * torch.randn_like(emissions), layout), layout)
+        paths = best_paths(chains, emissions, layout)
+        tags = best_paths(chains, 3 * torch.randn_like(emissions), layout)
     loss, expected = chains(emissions, {"tags": tags}, layout), 0
     references = [reference(chains, index) for index in range(2)]
     for index, crf in enumerate(references):
@@ -80,7 +84,7 @@ def test_any_path_is_legal_and_survives_spans_and_back(seed):
     spans = chains.decode(emissions, layout)
     assert np.isfinite(spans.scores).all()
     assert (layout.sequence[spans.first] == layout.sequence[spans.last - 1]).all()
-    tags = trellis.best_paths(*chains.potentials(emissions, layout), layout)
+    tags = best_paths(chains, emissions, layout)
     assert torch.equal(chains.targets(spans, layout)["tags"], tags)
 
 

@@ -34,6 +34,12 @@ class _Product:
         product: Any = torch._scaled_mm
         return product(inputs, self.weight.T, *self.unscales, self.bias, out_dtype=self.bias.dtype, use_fast_accum=True)
 
+    def onto(self, inputs: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        """Two terms whose sum is the product plus `residual`. A half-precision product can add that for free."""
+        if self.scale is None:
+            return residual.addmm_(inputs, self.weight.T), self.bias
+        return self(inputs), residual
+
     def gelu(self, inputs: Tensor, scale: float | None) -> Tensor:
         if scale is None:
             return torch._addmm_activation(self.bias, inputs, self.weight.T, use_gelu=True)
@@ -71,7 +77,7 @@ class Fused(Encoder):
             hidden, inputs = embed_norm(lookups, self.norm, scales[0])
             for (qkv, mix, up, down, mix_norm, down_norm), scale in zip(blocks, scales[1:], strict=True):
                 heads = qkv(inputs).view(len(inputs), 3, self.config.heads, -1)
-                mixed = mix(attend(heads, layout.bounds, layout.longest, mix.scale))
-                hidden, inputs = add_norm(mixed, hidden, mix_norm, up.scale)
-                hidden, inputs = add_norm(down(up.gelu(inputs, down.scale)), hidden, down_norm, scale)
+                mixed = attend(heads, layout.bounds, layout.longest, mix.scale)
+                hidden, inputs = add_norm(*mix.onto(mixed, hidden), mix_norm, up.scale)
+                hidden, inputs = add_norm(*down.onto(up.gelu(inputs, down.scale), hidden), down_norm, scale)
         return hidden

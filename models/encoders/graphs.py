@@ -37,6 +37,7 @@ class Graphs:
         self.blocks, self.weights = blocks, list(blocks.parameters())
         self.gradients = self.weights[0].new_empty(sum(weight.numel() for weight in self.weights))
         self.recordings: dict[tuple[Any, ...], _Recording] = {}
+        self.halves: dict[torch.dtype, dict[Tensor, Tensor]] = {}
         self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
         self.ticket: Any = lambda: None
 
@@ -58,26 +59,37 @@ class Graphs:
         result: Any = _Replay.apply(self, recording, hidden, *self.weights)
         return result
 
+    def _half_copies(self, precision: torch.dtype | None) -> dict[Tensor, Tensor]:
+        """Room for the linear layers' weights, to cast them all in one launch where autocast takes one for each."""
+        if precision and precision not in self.halves:
+            linear = [w for each in self.blocks.modules() if isinstance(each, nn.Linear) for w in each.parameters()]
+            self.halves[precision] = {weight: torch.empty_like(weight, dtype=precision) for weight in linear}
+        return self.halves[precision] if precision else {}
+
     def _record(self, like: Tensor, lengths: np.ndarray, longest: int, precision: torch.dtype | None) -> _Recording:
         layout = Layout(lengths, like.device)
         layout.longest, bounds = longest, layout.bounds
-        inputs = like.new_zeros(layout.tokens, like.shape[1]).requires_grad_()
+        inputs = like.new_zeros(layout.tokens, like.shape[1])
+
+        half = self._half_copies(precision)
+        places = torch._utils._unflatten_dense_tensors(self.gradients, self.weights)
 
         def forward() -> tuple[Tensor, list[Tensor]]:
             # Aliases of the weights, since the weights' own gradient hooks belong to another stream.
-            hidden, leaves = inputs.detach().requires_grad_(), []
-            leaves.append(hidden)
+            leaves = {weight: half.get(weight, weight).detach() for weight in self.weights}
+            with torch.no_grad():
+                _copy([(leaves[weight], weight) for weight in half])
+            hidden = first = inputs.detach().requires_grad_()
             with torch.autocast("cuda", precision, enabled=precision is not None, cache_enabled=False):
                 for block in self.blocks:
-                    aliases = {name: weight.detach().requires_grad_() for name, weight in block.named_parameters()}
+                    aliases = {name: leaves[weight].requires_grad_() for name, weight in block.named_parameters()}
                     hidden = torch.func.functional_call(block, aliases, (hidden, layout))
-                    leaves += aliases.values()
-            return hidden, leaves
+            return hidden, [first, *leaves.values()]
 
         def backward(outputs: Tensor, leaves: list[Tensor], gradient: Tensor) -> Tensor:
             with torch.autocast("cuda", enabled=False):
                 first, *rest = torch.autograd.grad(outputs, leaves, gradient)
-                torch.cat([each.flatten() for each in rest], out=self.gradients)
+                _copy(list(zip(places, rest, strict=True)))
             return first
 
         graphs = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
@@ -93,7 +105,14 @@ class Graphs:
             input_gradient = backward(outputs, leaves, gradient)
             graphs[1].capture_end()
         torch.cuda.synchronize()
-        return _Recording(inputs.detach(), bounds, outputs.detach(), gradient, input_gradient, *graphs)
+        return _Recording(inputs, bounds, outputs.detach(), gradient, input_gradient, *graphs)
+
+
+def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
+    """(to, from) pairs, in one launch for each source type."""
+    for dtype in {source.dtype for _, source in pairs}:
+        targets, sources = zip(*(pair for pair in pairs if pair[1].dtype == dtype), strict=True)
+        torch._foreach_copy_(list(targets), list(sources))
 
 
 def _power_of_two(least: int) -> int:

@@ -33,6 +33,7 @@ class Head(Part, ABC):
     """
 
     questions: Sequence[np.ndarray] = ()  # token ids; every window is encoded once beside each
+    question_first = False  # the encoder reads the question before the window
     descriptions: Sequence[np.ndarray] = ()  # token ids, encoded apart from the texts, and only once at extraction
 
     @abstractmethod

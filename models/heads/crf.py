@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torchcrf import CRF
 
 from ..batches import Layout, upload, wait
@@ -16,6 +15,8 @@ from ..spans import Spans
 from . import trellis
 from .base import Encoded, Head, HeadConfig, Targets
 from .tagging import BEGIN, Scheme, plan
+
+_WEIGHTS = ("start_transitions", "end_transitions", "transitions")
 
 
 class Config(HeadConfig):
@@ -38,17 +39,20 @@ class Config(HeadConfig):
 class Chains(nn.Module):
     """The CRFs of a tagging scheme. Emissions are [tokens, chains * tags], in any precision."""
 
-    illegal_first: Tensor
-    illegal_step: Tensor
-    illegal_last: Tensor
+    places: Tensor
+    forbidden: Tensor
     closes: Tensor
 
     def __init__(self, scheme: Scheme) -> None:
         super().__init__()
         self.scheme, self.outputs = scheme, scheme.roles.size
         self.crfs = nn.ModuleList(CRF(size) for size in scheme.sizes)
-        for name, legal in zip(("illegal_first", "illegal_step", "illegal_last"), scheme.legal(), strict=True):
-            self.register_buffer(name, torch.from_numpy(~legal), persistent=False)
+        # [chains, 2 + from, to]: where the scores of starting, ending and each step are among all the parameters.
+        first, step, last = scheme.legal()
+        legal, real = np.concatenate([first[:, None], last[:, None], step], axis=1), scheme.roles >= 0
+        stored = np.pad(real, ((0, 0), (2, 0)), constant_values=True)[:, :, None] & real[:, None, :]
+        self.register_buffer("places", torch.from_numpy(np.cumsum(stored) - 1), persistent=False)
+        self.register_buffer("forbidden", torch.from_numpy(~legal), persistent=False)
         self.register_buffer("closes", torch.from_numpy(scheme.roles <= BEGIN), persistent=False)
 
     def targets(self, gold: Spans, layout: Layout) -> Targets:
@@ -63,29 +67,26 @@ class Chains(nn.Module):
 
     def decode(self, emissions: Tensor, layout: Layout) -> Spans:
         """Viterbi's entities, each scored by the probability of all paths that hold its tags and end it there."""
-        emissions, transitions = self.potentials(emissions, layout)
-        tags = trellis.best_paths(emissions, transitions, layout)
-        terms = trellis.path_terms(emissions, transitions, tags, self.closes, layout).transpose(1, 2).flatten(1)
+        tags, scores = trellis.decode(*self.potentials(emissions, layout), self.closes, layout)
         wait(layout.device)
-        spans, (opening, step, stop) = self.scheme.read(tags.cpu().numpy().T), terms.cpu().numpy()
-        walked, first, last = np.cumsum(step, dtype=np.float64), spans.first, spans.last - 1
-        scores = np.exp(np.minimum(opening[first] + walked[last] - walked[first] + stop[last], 0))
-        return _onto_tokens(replace(spans, scores=scores.astype(np.float32)), layout)
+        spans = self.scheme.read(tags.cpu().numpy())
+        return _onto_tokens(replace(spans, scores=scores.cpu().numpy().take(spans.first)), layout)
 
     def potentials(self, emissions: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
         """Emissions and transitions as `trellis` takes them."""
-        first = self._stacked("start_transitions", self.illegal_first).where(layout.position[:, None, None] == 0, 0)
-        last = self._stacked("end_transitions", self.illegal_last).where(layout.remaining[:, None, None] == 0, 0)
-        return emissions.view_as(first) + first + last, self._stacked("transitions", self.illegal_step)
-
-    def _stacked(self, name: str, illegal: Tensor) -> Tensor:
-        own = [getattr(crf, name) for crf in self.crfs]
-        padded = [functional.pad(each, (0, illegal.shape[1] - len(each)) * each.dim()) for each in own]
-        return torch.stack(padded).float().masked_fill(illegal, trellis.FORBIDDEN)
+        weights = torch.cat([getattr(crf, name).flatten() for crf in self.crfs for name in _WEIGHTS]).float()
+        scores = (
+            weights.index_select(0, self.places).view_as(self.forbidden).masked_fill(self.forbidden, trellis.FORBIDDEN)
+        )
+        edges = torch.stack([layout.bounds[:-1], layout.bounds[1:] - 1], 1).flatten()
+        ends = scores[:, :2].transpose(0, 1).repeat(len(layout), 1, 1)
+        return emissions.float().unflatten(1, self.closes.shape).index_add(0, edges, ends), scores[:, 2:]
 
 
 def _onto_tokens(spans: Spans, layout: Layout) -> Spans:
-    return spans.shifted(spans.first // layout.tokens * -layout.tokens)
+    """From the chains laid end to end."""
+    beyond = spans.first.max(initial=0) >= layout.tokens
+    return spans.shifted(spans.first // layout.tokens * -layout.tokens) if beyond else spans
 
 
 class Crf(Head):

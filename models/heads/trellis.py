@@ -45,12 +45,8 @@ def messages(emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
     return torch.from_numpy(result).log().float().transpose(1, 2)
 
 
-def best_paths(emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
+def _best_paths(emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
     """[tokens, chains] the tags of Viterbi's paths."""
-    if emissions.is_cuda:
-        from ..kernels import trellis
-
-        return trellis.best_paths(emissions, transitions, layout.bounds)
     best, into = emissions.numpy().copy(), np.ascontiguousarray(transitions.numpy().mT)  # [chains, to, from]
     steps, chains = [at for at, _ in _steps(layout)], np.arange(len(into))
     matrix = transitions.numpy()
@@ -92,18 +88,24 @@ def negative_log_likelihood(emissions: Tensor, transitions: Tensor, tags: Tensor
     return partition - gold
 
 
-def path_terms(emissions: Tensor, transitions: Tensor, tags: Tensor, closes: Tensor, layout: Layout) -> Tensor:
-    """[3, tokens, chains] log-probabilities that add up to that of any stretch of the path `tags`.
+def decode(emissions: Tensor, transitions: Tensor, closes: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+    """The tags of Viterbi's paths and their scores, both [chains, tokens].
 
-    They are: of the token's tag; of that tag given the one before; and, given it, of the next tag being among
-    `closes`, a [chains, tags] mask, or the sequence ending.
+    A stretch of tags runs up to the next tag among `closes`, a [chains, tags] mask. A token's score is the
+    probability of all paths that share the rest of its stretch, and close it at the same place.
     """
-    left, right = messages(emissions, transitions, layout)
-    picked = tags[..., None]
-    onward = emissions + right
-    marginal = (left + onward).log_softmax(2).gather(2, picked)
-    chains = torch.arange(len(transitions), device=tags.device)
+    if emissions.is_cuda:
+        from ..kernels import trellis
+
+        return trellis.decode(emissions, transitions, closes, layout.bounds, FLOOR)
+    tags, (left, right) = _best_paths(emissions, transitions, layout), messages(emissions, transitions, layout)
+    chains, picked, onward = torch.arange(len(transitions)), tags[..., None], emissions + right
+    marginal = (left + onward).log_softmax(2).gather(2, picked)[..., 0]
     following = (transitions[chains, tags] + onward.roll(-1, 0)).log_softmax(2)  # the next tag, given this one
-    step = following.gather(2, picked.roll(-1, 0)).roll(1, 0)[..., 0].where(layout.position[:, None] > 0, 0)
-    stop = (following.exp() * closes).sum(2).log().where(layout.remaining[:, None] > 0, 0)
-    return torch.stack([marginal[..., 0], step, stop])
+    last = layout.remaining[:, None] == 0
+    closing = last | closes[chains, tags.roll(-1, 0)]
+    step, stop = following.gather(2, picked.roll(-1, 0))[..., 0], (following.exp() * closes).sum(2).log()
+    terms = stop.where(closing, step).masked_fill(last, 0).clamp(min=-100).double()
+    ends = torch.arange(layout.tokens)[:, None].where(closing, layout.tokens).flip(0).cummin(0).values.flip(0)
+    walked = terms.cumsum(0)
+    return tags.T, (marginal + walked.gather(0, ends) - walked + terms).clamp(max=0).exp().float().T

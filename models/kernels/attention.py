@@ -9,7 +9,7 @@ from torch import Tensor
 from .casts import store
 
 # (queries, keys, warps, stages) a block, for batches whose longest sequence is at most the key
-TILES = {32: (32, 32, 2, 1), 64: (64, 64, 4, 1), 1 << 30: (128, 64, 4, 3)}
+TILES = {32: (32, 32, 1, 1), 64: (64, 16, 4, 2), 1 << 30: (64, 64, 4, 3)}
 
 
 @triton.jit(do_not_specialize=["blocks"])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .casts import store
 
-TILE = (128, 128, 128, 4, 3)  # rows, columns, depth, warps, stages
+TILE = (128, 128, 64, 4, 4)
 
 
 @triton.jit(do_not_specialize=["tokens"])

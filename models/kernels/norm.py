@@ -42,7 +42,7 @@ def _finish(
 @triton.jit(do_not_specialize=["tokens"])
 def _add_norm(
     update: tl.tensor,
-    residual: tl.tensor,
+    other: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     epsilon: float,
@@ -52,11 +52,16 @@ def _add_norm(
     width: tl.constexpr,
     block: tl.constexpr,
     rows: tl.constexpr,
+    one_row: tl.constexpr,
 ) -> None:
     row = (tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows))[:, None]
     column = tl.arange(0, block)[None, :]
     places, mask = row * width + column, (row < tokens) & (column < width)
-    total = tl.load(update + places, mask, 0.0).to(tl.float32) + tl.load(residual + places, mask, 0.0).to(tl.float32)
+    total = tl.load(update + places, mask, 0.0).to(tl.float32)
+    if one_row:
+        total += tl.load(other + column, column < width, 0.0).to(tl.float32)
+    else:
+        total += tl.load(other + places, mask, 0.0).to(tl.float32)
     _finish(total, weight, bias, epsilon, update, narrow, scale, places, mask, width, block)
 
 
@@ -78,6 +83,7 @@ def _embed_norm(
     width: tl.constexpr,
     block: tl.constexpr,
     rows: tl.constexpr,
+    one_row: tl.constexpr,
 ) -> None:
     row = (tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows))[:, None]
     column = tl.arange(0, block)[None, :]
@@ -95,12 +101,14 @@ def _narrow(out: Tensor, scale: float | None) -> Tensor:
     return out if scale is None else torch.empty_like(out, dtype=torch.float8_e4m3fn)
 
 
-def add_norm(update: Tensor, residual: Tensor, norm: nn.LayerNorm, scale: float | None) -> tuple[Tensor, Tensor]:
-    """`norm(update + residual)`, written over `update`."""
+def add_norm(update: Tensor, other: Tensor, norm: nn.LayerNorm, scale: float | None) -> tuple[Tensor, Tensor]:
+    """`norm(update + other)`, written over `update`. `other` has its shape, or is one row."""
     (tokens, width), narrow = update.shape, _narrow(update, scale)
     shape = tokens, width, triton.next_power_of_2(width), ROWS
     launch = _add_norm[(triton.cdiv(tokens, ROWS),)]
-    launch(update, residual, norm.weight, norm.bias, norm.eps, narrow, scale or 1.0, *shape, num_warps=WARPS)
+    launch(
+        update, other, norm.weight, norm.bias, norm.eps, narrow, scale or 1.0, *shape, other.dim() == 1, num_warps=WARPS
+    )
     return update, narrow
 
 

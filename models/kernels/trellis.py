@@ -15,21 +15,20 @@ _TILE_CELLS = 16384
 @triton.jit
 def _walk(
     emissions: tl.tensor,  # [tokens, chains, tags]
-    into: tl.tensor,  # [sides, chains, to, from]: weights for sums, scores for maxima
+    into: tl.tensor,  # [sides, chains, to, from]: weights for the sums, scores for the maxima
     bounds: tl.tensor,
-    out: tl.tensor,  # [tokens, chains, sides, tags]
+    out: tl.tensor,  # [tokens, chains, sides, tags]: sums from the left, sums from the right, maxima from the left
     floor: float,
+    sides: tl.constexpr,
     chains: tl.constexpr,
     tags: tl.constexpr,
     block: tl.constexpr,
     tile: tl.constexpr,
-    best: tl.constexpr,
 ) -> None:
     sequence, chain, side = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     first, end = tl.load(bounds + sequence), tl.load(bounds + sequence + 1)
-    sides: tl.constexpr = 1 if best else 2
-    row = tl.where(side == 0, first, end - 1).to(tl.int64) * chains + chain
-    stride = (1 - 2 * side) * chains
+    row = tl.where(side == 1, end - 1, first).to(tl.int64) * chains + chain
+    stride = tl.where(side == 1, -chains, chains)
     source = tl.arange(0, block)
     into += (side * chains + chain) * tags * tags
     tl.store(out + (row * sides + side) * tags + source, 0.0, source < tags)
@@ -38,7 +37,7 @@ def _walk(
         state = tl.load(out + (row * sides + side) * tags + source, source < tags, 0.0)
         state += tl.load(emissions + row * tags + source, source < tags, float("-inf"))
         state -= tl.max(state, 0)
-        if not best:
+        if side < 2:
             state = tl.exp(state)
             state /= tl.sum(state, 0)
         row += stride
@@ -46,70 +45,84 @@ def _walk(
             target = part + tl.arange(0, tile)
             inside = (target[:, None] < tags) & (source[None, :] < tags)
             matrix = tl.load(into + target[:, None] * tags + source[None, :], inside, 0.0)
-            if best:
-                message = tl.max(matrix + state[None, :], 1)
-            else:
+            if side < 2:
                 message = tl.log(tl.maximum(tl.sum(matrix * state[None, :], 1), floor))
+            else:
+                message = tl.max(matrix + state[None, :], 1)
             tl.store(out + (row * sides + side) * tags + target, message, target < tags)
 
 
 @triton.jit
+def _share(scores: tl.tensor, chosen: tl.tensor) -> tl.tensor:
+    """The softmax of the scores, summed over the chosen ones."""
+    weights = tl.exp(scores - tl.max(scores, 0))
+    return tl.sum(tl.where(chosen, weights, 0.0), 0) / tl.sum(weights, 0)
+
+
+@triton.jit(do_not_specialize=["tokens"])
 def _trace(
     emissions: tl.tensor,
-    into: tl.tensor,
+    transitions: tl.tensor,  # [chains, from, to]
+    closes: tl.tensor,
     bounds: tl.tensor,
-    best: tl.tensor,
-    out: tl.tensor,  # [tokens, chains]
+    walked: tl.tensor,
+    paths: tl.tensor,  # [chains, tokens]
+    scores: tl.tensor,
+    tokens: int,
     chains: tl.constexpr,
     tags: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     sequence, chain = tl.program_id(0), tl.program_id(1)
     first, end = tl.load(bounds + sequence), tl.load(bounds + sequence + 1)
-    row = (end - 1).to(tl.int64) * chains + chain
-    source = tl.arange(0, block)
-    onward = tl.zeros([block], tl.float32)
-    for _ in range(end - first):
-        state = tl.load(best + row * tags + source, source < tags, 0.0)
-        state += tl.load(emissions + row * tags + source, source < tags, float("-inf"))
-        tag = tl.minimum(tl.argmax(state + onward, 0), tags - 1)
-        tl.store(out + row, tag)
-        onward = tl.load(into + (chain * tags + tag) * tags + source, source < tags, 0.0)
-        row -= chains
+    each = tl.arange(0, block)
+    real = each < tags
+    transitions += chain * tags * tags
+    closing = tl.load(closes + chain * tags + each, real, 0) != 0
+    # Of the token that follows: its tag, the scores of stepping into that, and all that lies from there on.
+    later, arrival, onward = first * 0, tl.zeros([block], tl.float32), tl.zeros([block], tl.float32)
+    rest = 1.0  # the probability of the rest of the stretch, given this token's tag
+    for back in range(end - first):
+        token = (end - 1 - back).to(tl.int64)
+        row = token * chains + chain
+        own = tl.load(emissions + row * tags + each, real, float("-inf"))
+        sides = walked + row * (3 * tags) + each
+        left, right, best = (
+            tl.load(sides, real, 0.0),
+            tl.load(sides + tags, real, 0.0),
+            tl.load(sides + 2 * tags, real, 0.0),
+        )
+        tag = tl.minimum(tl.argmax(best + own + arrival, 0), tags - 1)
+        closed = tl.load(closes + chain * tags + later) != 0
+        following = tl.load(transitions + tag * tags + each, real, 0.0) + onward
+        step = _share(following, tl.where(closed, closing, each == later))
+        rest = tl.where(back == 0, 1.0, tl.where(closed, step, rest * step))
+        later, onward = tag, own + right
+        tl.store(paths + chain * tokens + token, tag)
+        tl.store(scores + chain * tokens + token, rest * _share(left + onward, each == tag))
+        arrival = tl.load(transitions + each * tags + tag, real, 0.0)
 
 
-def _walked(emissions: Tensor, into: Tensor, bounds: Tensor, floor: float) -> Tensor:
+def _walked(emissions: Tensor, transitions: Tensor, bounds: Tensor, floor: float, sides: int) -> Tensor:
     tokens, chains, tags = emissions.shape
-    block = triton.next_power_of_2(tags)
-    tile = max(1, min(block, _TILE_CELLS // block))
-    out = emissions.new_empty(tokens, chains, len(into), tags)
-    launch = _walk[len(bounds) - 1, chains, len(into)]
-    launch(
-        emissions,
-        into,
-        bounds,
-        out,
-        floor,
-        chains,
-        tags,
-        block,
-        tile,
-        len(into) == 1,
-        num_warps=max(1, min(8, block * tile // 1024)),
-    )
+    block, into = triton.next_power_of_2(tags), torch.stack([transitions.mT, transitions, transitions.mT]).contiguous()
+    into[:2].exp_()
+    tile, out = max(1, min(block, _TILE_CELLS // block)), emissions.new_empty(tokens, chains, sides, tags)
+    launch, warps = _walk[len(bounds) - 1, chains, sides], max(1, min(8, block * tile // 1024))
+    launch(emissions, into, bounds, out, floor, sides, chains, tags, block, tile, num_warps=warps)
     return out
 
 
 def messages(emissions: Tensor, transitions: Tensor, bounds: Tensor, floor: float) -> Tensor:
-    into = torch.stack([transitions.mT, transitions]).exp().contiguous()
-    return _walked(emissions.contiguous(), into, bounds, floor).permute(2, 0, 1, 3)
+    return _walked(emissions.contiguous(), transitions, bounds, floor, 2).permute(2, 0, 1, 3)
 
 
-def best_paths(emissions: Tensor, transitions: Tensor, bounds: Tensor) -> Tensor:
-    emissions, into = emissions.contiguous(), transitions.mT.contiguous()
-    tokens, chains, tags = emissions.shape
-    best, out = _walked(emissions, into[None], bounds, 0.0), emissions.new_empty(tokens, chains, dtype=torch.int64)
-    _trace[len(bounds) - 1, chains](
-        emissions, into, bounds, best, out, chains, tags, triton.next_power_of_2(tags), num_warps=1
-    )
-    return out
+def decode(
+    emissions: Tensor, transitions: Tensor, closes: Tensor, bounds: Tensor, floor: float
+) -> tuple[Tensor, Tensor]:
+    emissions, transitions, (tokens, chains, tags) = emissions.contiguous(), transitions.contiguous(), emissions.shape
+    walked = _walked(emissions, transitions, bounds, floor, 3)
+    paths, scores = emissions.new_empty(chains, tokens, dtype=torch.int16), emissions.new_empty(chains, tokens)
+    launch, shape = _trace[len(bounds) - 1, chains], (tokens, chains, tags, triton.next_power_of_2(tags))
+    launch(emissions, transitions, closes, bounds, walked, paths, scores, *shape, num_warps=1)
+    return paths, scores
