@@ -23,6 +23,10 @@ cells:
   - {table: *tasks, name: segment-mrc-crf, sets: [weibo_v2], spec: {paradigm: segment-mrc-crf}}
   - {table: *tasks, name: adversarial-mrc, sets: [weibo_v2], spec: {paradigm: adversarial-mrc, auxiliary: [cws_gsd]}}
   - {table: *tasks, name: mrc-crf, sets: [weibo_v2], spec: {paradigm: mrc-crf}}
+  - table: *tasks
+    name: mrc-crf, question first
+    sets: [weibo_v2]
+    spec: {paradigm: mrc-crf, head: {question_first: true}}
   - {table: *tasks, name: multi-task, sets: [weibo_v2], spec: {paradigm: multi-task, auxiliary: [cws_gsd]}}
   - {table: *tasks, name: multi-task-mrc, sets: [weibo_v2], spec: {paradigm: multi-task-mrc, auxiliary: [cws_gsd]}}
 

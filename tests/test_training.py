@@ -174,6 +174,14 @@ def test_augmentation_and_auxiliary_tasks_join_the_run(fields, tmp_path):
     assert setup.objective.steps > 9 and len(setup.objective.others) == 1
 
 
+def test_a_layer_reads_its_files_from_anywhere_and_the_model_names_them_as_given(fields, anywhere):  # noqa: F811
+    storage.write_bytes(vectors := f"{anywhere}/vectors.txt", "2 2\n台灯 1 0\n包邮 0 1\n".encode())
+    config = trial_of(**fields | {"features": {"kind": "words", "vectors": vectors}}).prepare().model.config
+    assert (config.layers[-1].vectors, config.layers[-1].vector_size) == (vectors, 2)
+    with pytest.raises(InputError, match="no such file"):
+        trial_of(**fields | {"features": {"kind": "words", "vectors": f"{vectors}.gz"}})
+
+
 def test_high_effort_learns_from_its_teachers_votes_and_a_rerun_keeps_them(fields):
     trial = trial_of(**fields | {"effort": "high", "teachers": 2, "epochs": 3})
     record = run_here(trial)

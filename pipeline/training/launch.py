@@ -14,6 +14,7 @@ from .. import cluster, storage
 from ..lock import Lock
 from .options import Options
 from .session import Session, Status, is_final
+from .source import ship
 from .trial import STATE, Trial
 
 Progress = Callable[[str, Status], None]  # gets a trial's name and its latest status
@@ -82,11 +83,8 @@ def run_all(
     lanes = min(lanes or max(1, fitting), len(trials))
     resources = {"CPU": 0 if datasets else 1, "GPU": gpus}  # Ray Data hangs unless it has a whole CPU to itself
     cluster.require(options.workers * lanes, resources["CPU"], gpus)
-    parcels: dict[Any, Any] = {}
-    for trial in trials:
-        for each in () if cluster.is_embedded() else (trial, *trial.teachers):
-            if each.source:
-                each.source.ship(parcels)
+    if not cluster.is_embedded():
+        ship([each.source for trial in trials for each in (trial, *trial.teachers) if each.source])
     session, failures = Session(storage.join(output, STATE)), list[Exception]()
     config = {"session": session, "trials": ray.put(list(trials)), "lanes": lanes, "folder": os.getcwd()}
 
@@ -96,6 +94,7 @@ def run_all(
         except Exception as error:
             failures.append(error)
 
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")  # how soon it sees that the workers are done
     session.open()
     with tempfile.TemporaryDirectory(prefix="spanmill-") as scratch:
         trainers = [_trainer(config | {"lane": lane}, options, resources, datasets, scratch) for lane in range(lanes)]
@@ -105,10 +104,10 @@ def run_all(
         try:
             waiting = set(range(len(trials)))
             while waiting:
-                alive, news = any(thread.is_alive() for thread in threads), [(-1, {})]
-                with suppress(*[OSError] * alive):  # the workers outlast an outage of the storage, so we do too
-                    news = list(session.news()) or news
-                yield from ((index, status) for index, status in news if index in waiting or index < 0)
+                alive, news = any(thread.is_alive() for thread in threads), []
+                with suppress(OSError):  # the workers outlast an outage of the storage, so we do too
+                    news = [(index, status) for index, status in session.news() if index in waiting]
+                yield from news or [(-1, {})]
                 waiting -= {index for index, status in news if is_final(status)}
                 if waiting and not alive:
                     raise _explained(failures, output, options)

@@ -11,19 +11,28 @@ from .options import Options
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
+_STEP_TOKENS = 8192  # the most in a default batch
+_LEAST_STEPS = 600  # for an encoder that knows no language yet
 _DEPTH = re.compile(r"(?:blocks|layers?)\.(\d+)\.")
 
 
-def settled(options: AnyOptions, model: Model, examples: int) -> AnyOptions:
-    """The options with a value for all that was left open, for training this model on so many windows."""
+def settled(options: AnyOptions, model: Model, examples: int, cost: float = 1) -> AnyOptions:
+    """The options with a value for all that was left open, for training this model on so many windows.
+
+    `cost` is how many tokens the encoder reads for the mean window.
+    """
     pretrained = hasattr(model.config.encoder, "name")
-    # Small sets need more passes, and an encoder that knows no language yet needs more again.
-    epochs = int(np.clip(round(10 * (4000 / examples) ** 0.4), 3, 40) * (1 if pretrained else 2.5))
+    size = options.batch_size or min(
+        8 if examples < 400 else 16 if examples < 4000 else 32, max(2, int(_STEP_TOKENS / cost))
+    )
+    epochs = int(np.clip(round(10 * (4000 / examples) ** 0.4), 3, 40))  # small sets need more passes
+    if not pretrained:
+        epochs = max(epochs, min(100, _LEAST_STEPS * size // examples))
     rate = options.learning_rate or (min(5e-5 * 768 / model.network.encoder.width, 1e-3) if pretrained else 5e-3)
     defaults = {
         "epochs": epochs,
         "patience": None if options.epochs else max(5, epochs // 2),
-        "batch_size": 8 if examples < 400 else 16 if examples < 4000 else 32,
+        "batch_size": size,
         "learning_rate": rate,
         "head_rate": max(1e-3, rate) if pretrained else 2e-3,
         "transition_rate": min(100 * rate, 0.03),

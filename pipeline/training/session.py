@@ -6,7 +6,6 @@ Ray Train's own reports would hold a worker until the controller's next poll, an
 import json
 import time
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -53,13 +52,13 @@ class Session:
             self.post(trial, status)
         return True
 
-    def news(self) -> Iterator[tuple[int, Status]]:
+    def news(self) -> list[tuple[int, Status]]:
         """The statuses that have changed since the last call."""
-        for file in storage.list_files(self.folder, skip=lambda name: not name.endswith(".json")):
-            if file not in self._seen:
-                status = json.loads(storage.read_bytes(storage.join(self.folder, file.name)))
-                self._seen.add(file)
-                yield int(file.name.removesuffix(".json")), status
+        files = storage.list_files(self.folder, skip=lambda name: not name.endswith(".json"))
+        trials = [int(file.name.removesuffix(".json")) for file in files if file not in self._seen]
+        news = [(trial, json.loads(storage.read_bytes(self._path(trial, "json")))) for trial in trials]
+        self._seen = set(files)
+        return news
 
     def _path(self, trial: int, kind: str) -> str:
         return storage.join(self.folder, f"{trial}.{kind}")

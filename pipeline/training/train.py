@@ -1,5 +1,7 @@
 """`train`: a model from labelled data."""
 
+import posixpath
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +21,7 @@ from . import auxiliary, launch
 from .auto import with_effort
 from .data import Data
 from .objective import Supervised
-from .recipes import choose_recipe, encoder_name
+from .recipes import choose_recipe, encoder_name, layer_files, renamed
 from .schedule import settled
 from .source import Source
 from .spec import TrainSpec
@@ -60,13 +62,14 @@ class Training(Trial):
 
     def prepare(self) -> Setup:
         spec, documents = self.spec, self.data.train
-        model, fresh = self._build()
+        with tempfile.TemporaryDirectory(prefix="spanmill-") as scratch:
+            model, fresh = self._build(scratch)
         examples = model.examples(documents)
         lost = _lost(examples) if distributed.get_rank() == 0 else {}
         made = swap_mentions(documents, spec.augment, spec.seed) if spec.augment else []
         made += voted([teacher.output for teacher in self.teachers], documents, spec.seed) if self.teachers else []
         examples = model.examples([*documents, *made]) if made else examples
-        options = settled(spec, model, len(examples))
+        options = settled(spec, model, len(examples), float(model.network.cost(examples.lengths).mean()))
         size = options.batch_size or 1
         if self.recipe.tasks or spec.auxiliary:
             tasks = list(zip(spec.auxiliary, self.data.auxiliary, strict=True))
@@ -78,16 +81,28 @@ class Training(Trial):
         record |= {"init": spec.init, "new_weights": fresh} if spec.init else {}
         return Setup(model, objective, self.data.dev, options, record)
 
-    def _build(self) -> tuple[Model, list[str]]:
-        """The untrained model, and with `init` the names of its weights that are new."""
-        recipe, documents, seed = self.recipe, self.data.train, self.spec.seed
-        if not self.source:
-            return build(recipe, documents, seed), []
+    def _build(self, scratch: str) -> tuple[Model, list[str]]:
+        """The untrained model, and with `init` the names of its weights that are new.
+
+        It is built from local copies of the files that the recipe names, and its config has the names as given.
+        """
+        recipe, documents, seed, fresh = self.recipe, self.data.train, self.spec.seed, []
+        local = {path: _local(path, scratch) for path in layer_files(recipe)}
+        if self.source:
+            local[self.source.name] = str(self.source.local())
         if self.spec.init:
-            return start_from(saving.read(self.source.local()), recipe, documents, seed)
-        encoder = recipe.encoder.model_copy(update={"name": str(self.source.local())})
-        model = build(recipe.model_copy(update={"encoder": encoder}), documents, seed)
-        return model.changed(encoder=model.config.encoder.model_copy(update={"name": self.source.name})), []
+            model, fresh = start_from(saving.read(local[self.spec.init]), renamed(recipe, local), documents, seed)
+        else:
+            model = build(renamed(recipe, local), documents, seed)
+        return Model(renamed(model.config, {copy: name for name, copy in local.items()}), model.network), fresh
+
+
+def _local(path: str, scratch: str) -> str:
+    if not storage.is_remote(path):
+        return path
+    (folder, name), target = posixpath.split(path), tempfile.mkdtemp(dir=scratch)
+    storage.download(folder, target, [name])
+    return storage.join(target, name)
 
 
 def _lost(examples: Examples) -> dict[str, Any]:

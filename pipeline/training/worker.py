@@ -20,7 +20,7 @@ from .launch import node_cores
 from .loop import Loop, Stopped, from_first_rank
 from .options import Options
 from .session import Session
-from .trial import Trial
+from .trial import Setup, Trial
 
 
 def work(config: dict[str, Any]) -> None:
@@ -37,12 +37,15 @@ def work(config: dict[str, Any]) -> None:
             outcome = {"record": run_trial(trial, device, session, index)}
         except Stopped:
             return
+        except InputError as error:
+            outcome = {"error": str(error), "refused": True}
         except Exception as error:
-            refused = isinstance(error, InputError)
-            if not refused and (isinstance(error, OSError) or distributed.get_world_size() > 1):
+            if isinstance(error, OSError) or distributed.get_world_size() > 1:
                 raise  # the storage or another worker may have failed, so Ray Train starts us again
-            outcome = {"error": str(error) if refused else traceback.format_exc(), "refused": refused}
-        if first:
+            outcome = {"error": traceback.format_exc(), "refused": False}
+            if isinstance(error, torch.OutOfMemoryError):
+                outcome = {"error": "the GPU has too little memory for this run; lower --batch-size", "refused": True}
+        if first or "error" in outcome:
             session.post(index, outcome)
             if "record" in outcome:
                 storage.remove_folder(trial.state)
@@ -67,6 +70,20 @@ def _take_device(lanes: int) -> torch.device:
     return device
 
 
+def _prepared(trial: Trial) -> Setup:
+    """If one rank refuses the input, all do, or the others would wait for it."""
+    setup, refusals = None, list[Any]([None] * distributed.get_world_size())
+    try:
+        setup = trial.prepare()
+    except InputError as error:
+        refusals[0] = str(error)
+    if len(refusals) > 1:
+        distributed.all_gather_object(refusals, refusals[0])
+    if setup is None or any(refusals):
+        raise InputError(next(filter(None, refusals)))
+    return setup
+
+
 def run_trial(
     trial: Trial, device: torch.device, session: Session, index: int = 0, stage: str = ""
 ) -> dict[str, Any] | None:
@@ -76,9 +93,8 @@ def run_trial(
         while not from_first_rank(teacher.is_done()):  # the other ranks wait here for it to be saved
             run_trial(teacher, device, session, index, f"teacher {number} of {len(trial.teachers)}")
             _release_memory(device)
-    setup = trial.prepare()
+    setup = _prepared(trial)
     warnings = list(setup.record.get("warnings", ()))
-
     about = {"paradigm": setup.model.config.paradigm, "reason": setup.record.get("reason"), "warnings": warnings}
     about |= {"stage": stage}
 
