@@ -102,13 +102,15 @@ class WordList(nn.Module):
 
     def read_vectors(self) -> None:
         path, size = self.config.vectors, self.config.vector_size
-        if not path:
+        if not path or not size:
             return
         missing = {word: row for row, word in enumerate(self.config.words or (), 1)}
         for number, word, numbers in _entries(path):
             if row := missing.pop(word, 0):
                 vector = torch.from_numpy(_vector(numbers, size, path, number))
                 self.vectors[row] = 0.02 * size**0.5 * nn.functional.normalize(vector, dim=0)
+            if not missing:
+                break
 
     def forward(self, words: Tensor) -> Tensor:
         """[...] numbers to [..., size]."""
