@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..pipeline.reports.marks import Drawn, Mark, marked
 from .console import inert, table
 
 if TYPE_CHECKING:
@@ -21,8 +22,8 @@ def entity_views(texts: Sequence[str], entities: "pa.Table") -> list["Renderable
     colours = _colours(rows)
     by_text = defaultdict(list)
     for row in rows:
-        by_text[row["doc_id"]].append(row)
-    lines = [_bracketed(text, by_text[index], colours) for index, text in enumerate(texts)]
+        by_text[row["doc_id"]].append(Drawn.from_row(row))
+    lines = [_bracketed(marked(text, by_text[index]), colours) for index, text in enumerate(texts)]
     return [*lines, "", entity_table(entities) if rows else "No entities found."]
 
 
@@ -39,7 +40,7 @@ def entity_table(entities: "pa.Table") -> "RenderableType":
                 row["doc_id"],
                 Text(inert(row["type"]), colours[row["type"]]),
                 row["text"],
-                " ".join(f"{start}:{end}" for start, end in _spans(row)),
+                " ".join(f"{start}:{end}" for start, end in Drawn.from_row(row).spans),
                 f"{row['score']:.3f}",
             )
             for row in rows
@@ -51,32 +52,17 @@ def _colours(rows: list[dict[str, Any]]) -> dict[str, str]:
     return {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(sorted({row["type"] for row in rows}))}
 
 
-def _spans(row: dict[str, Any]) -> list[tuple[int, int]]:
-    return [(part["start_char"], part["end_char"]) for part in row["fragments"] or [row]]
-
-
-def _bracketed(text: str, rows: list[dict[str, Any]], colours: dict[str, str]) -> "Text":
+def _bracketed(nodes: list[Mark | str], colours: dict[str, str], style: str = "") -> "Text":
     """`[[甲市 place]法院 court]`. The fragments of a discontinuous entity are numbered: `[red item 1/2]`."""
     from rich.text import Text
 
-    pieces = []  # start, end, label, colour
-    for row in rows:
-        spans = _spans(row)
-        for number, (start, end) in enumerate(spans, 1):
-            label = inert(row["type"]) + (f" {number}/{len(spans)}" if len(spans) > 1 else "")
-            pieces.append((start, end, label, colours[row["type"]]))
-    starting = defaultdict(list)
-    for piece in sorted(pieces, key=lambda piece: -piece[1]):
-        starting[piece[0]].append(piece)
-
-    line, position, opened = Text(), 0, []
-    for cut in sorted({len(text), *(edge for piece in pieces for edge in piece[:2])}):
-        line.append("\n".join(map(inert, text[position:cut].split("\n"))), f"bold {opened[-1][3]}" if opened else "")
-        for _, end, label, colour in reversed(opened):
-            if end == cut:
-                line.append(f" {label}]", colour)
-        opened = [piece for piece in opened if piece[1] > cut] + starting[cut]
-        for piece in starting[cut]:
-            line.append("[", piece[3])
-        position = cut
+    line = Text()
+    for node in nodes:
+        if isinstance(node, str):
+            line.append("\n".join(map(inert, node.split("\n"))), style)
+            continue
+        colour = colours[node.entity.type]
+        line.append("[…" if node.resumed else "[", colour)
+        line.append(_bracketed(node.children, colours, f"bold {colour}"))
+        line.append("…]" if node.interrupted else f" {inert(node.label)}]", colour)
     return line

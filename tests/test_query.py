@@ -1,0 +1,110 @@
+import csv
+import io
+import json
+
+import pyarrow.parquet as pq
+import pytest
+from commands import refusal_of, result_of, run
+from known_outputs import extracted
+from spanmill.pipeline import storage
+from tiny import labelled
+
+FILES = {
+    "dt=2026-12-01/a.parquet": [
+        labelled("云栖和岚屿台灯", ("brand", "岚屿"), ("brand", "云栖"), ('it\'s "goods"', "台灯"), id="007"),
+        labelled("没有", id="008"),
+    ],
+    "dt=2026-12-02/a.parquet": [labelled("=1+1 澜川", ("Brand", "=1+1"), ("dt", "澜川"), id="007")],
+}
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("query")
+    return extracted(FILES, folder / "corpus", folder / "output")
+
+
+def rows(output, sql):
+    return result_of("query", output, sql)["rows"]
+
+
+def test_the_views(output):
+    assert rows(output, "SELECT dt, sum(entities) AS n FROM documents GROUP BY 1 ORDER BY 1") == [
+        {"dt": "2026-12-01", "n": 3},
+        {"dt": "2026-12-02", "n": 2},
+    ]
+    assert rows(output, "SELECT doc_id, score, 'nan'::DOUBLE AS score FROM entities WHERE text = '澜川';") == [
+        {"doc_id": "007", "score": 0.9, "score_1": None}
+    ]
+
+
+def test_wide_keeps_documents_apart_and_mentions_in_order(output):
+    result = result_of("query", output, "FROM wide ORDER BY dt, doc_id")
+    assert result["columns"] == ["doc_id", "dt", "Brand", "type_brand", "type_dt", 'it\'s "goods"']
+    assert [list(row.values()) for row in result["rows"]] == [
+        ["007", "2026-12-01", [], ["云栖", "岚屿"], [], ["台灯"]],
+        ["008", "2026-12-01", [], [], [], []],
+        ["007", "2026-12-02", ["=1+1"], [], ["澜川"], []],
+    ]
+
+
+@pytest.mark.parametrize("folder", ["type=civil/out", "it's [new]*"])
+def test_the_path_of_an_output_is_only_a_path(tmp_path, folder):
+    output = extracted(FILES, tmp_path / "corpus", tmp_path / folder)
+    assert rows(output, "SELECT count(DISTINCT type) AS n FROM entities") == [{"n": 4}]
+    assert rows(output, "SELECT type_dt FROM wide WHERE dt = '2026-12-02'") == [{"type_dt": ["澜川"]}]
+
+
+def test_an_output_without_entities(tmp_path):
+    output = extracted({"a.parquet": [labelled("没有")]}, tmp_path / "corpus", tmp_path / "output")
+    assert rows(output, "FROM wide") == [{"doc_id": "0"}]
+
+
+def test_tables_and_results_on_s3(s3):
+    output = extracted(FILES, f"{s3}/corpus", f"{s3}/output")
+    run("query", output, "SELECT type_dt FROM wide WHERE dt = '2026-12-02'", "--output", f"{s3}/result.json")
+    assert json.loads(storage.read_bytes(f"{s3}/result.json")) == [{"type_dt": ["澜川"]}]
+    assert "云栖" in storage.read_bytes(result_of("report", output)["report"]).decode()
+
+
+def test_csv_is_safe_in_a_spreadsheet_and_other_formats_are_exact(output, tmp_path):
+    texts = ["=1+1", "+1", "-1", "@x", " =1", "\t=1", "007", "110101199003071234", "3-4", "12", '两行\n"a",b']
+    sql = f"SELECT unnest({texts!r}) AS \"=a\", -5 AS n, ['=b', 'c'] AS l, NULL AS z".replace("\\t", "\t").replace(
+        "\\n", "\n"
+    )
+    for name in ("a.csv", "a.json", "a.jsonl", "a.parquet"):
+        assert result_of("query", output, sql, "--output", tmp_path / name)["row_count"] == len(texts)
+
+    content = (tmp_path / "a.csv").read_bytes()
+    assert content.startswith("\ufeff'=a,n,l,z\r\n'=1+1,-5,'=b; c,\r\n".encode())
+    assert run("query", output, sql, "--format", "csv").stdout_bytes == content
+    cells = [row[0] for row in csv.reader(io.StringIO(content.decode(), newline=""))]
+    assert cells[1:] == [*(f"'{text}" for text in texts[:6]), *(f"\t{text}" for text in texts[6:9]), *texts[9:]]
+
+    exact = pq.read_table(tmp_path / "a.parquet").to_pylist()
+    assert [row["=a"] for row in exact] == texts
+    assert json.loads((tmp_path / "a.json").read_text()) == exact
+    assert list(map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())) == exact
+
+
+def test_the_table_is_inert_and_says_when_it_is_cut(output):
+    shown = run(
+        "query", output, "SELECT '[bold]' || chr(27) || '[2J' AS \"[/x]\" FROM range(9)", "--max-rows", 2
+    ).stdout
+    assert shown.count(r"[bold]\x1b[2J") == 2
+    assert "[/x]" in shown
+    assert "The first 2 rows" in shown
+
+
+def test_mistakes_get_one_line(output, tmp_path):
+    assert "typo" in refusal_of("query", output, "SELECT typo FROM entities")
+    assert "syntax error" in refusal_of("query", output, "SELEC 1")
+    assert "Conversion" in refusal_of("query", output, "SELECT text::INT FROM entities", "-o", tmp_path / "a.csv")
+    assert not (tmp_path / "a.csv").exists()
+    assert "no tables here" in refusal_of("query", tmp_path, "SELECT 1")
+    assert "part of the table" in refusal_of("query", output, "SELECT 1", "-o", output / "entities" / "a.parquet")
+    assert "end the name in" in refusal_of("query", output, "SELECT 1", "-o", tmp_path / "a.doc")
+
+
+def test_no_extension_is_downloaded(output):
+    assert rows(output, "SELECT current_setting('autoinstall_known_extensions') AS on") == [{"on": False}]
