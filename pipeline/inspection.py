@@ -49,6 +49,7 @@ class Shared:
 class Missing:
     count: int
     examples: list[dict[str, Any]]  # text, type, labelled, unlabelled, and an unlabelled occurrence's id and start
+    coverage: float = 1.0  # an estimate of the share of the first split's entities that are labelled
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ def inspect_splits(splits: Mapping[str, Sequence[Document]], tokenizer: Tokenize
     statistics = everything.statistics()
     apart = {name: Annotations(each).statistics() if len(splits) > 1 else statistics for name, each in splits.items()}
     texts = {name: Counter(document.text for document in each) for name, each in splits.items()}
-    repeats, shared, missing = _repeats(everything.documents, texts), _shared(texts), _missing(everything)
+    first = len(next(iter(splits.values())))
+    repeats, shared, missing = _repeats(everything.documents, texts), _shared(texts), _missing(everything, first)
     unknown = _unknown(everything.texts, tokenizer) if tokenizer else None
     warnings = [
         *_label_warnings(everything, statistics, apart),
@@ -102,14 +104,17 @@ def _shared(texts: Mapping[str, Counter[str]]) -> list[Shared]:
     return shared
 
 
-def _missing(annotations: Annotations) -> Missing:
-    """Occurrences, outside every entity, of mentions that are nearly always labelled."""
+def _missing(annotations: Annotations, first: int) -> Missing:
+    """Occurrences, outside every entity, of mentions that are nearly always labelled.
+
+    The `first` documents are the first split.
+    """
     if not annotations.entities or annotations.type_names == [WORD]:
         return Missing(0, [])
     mentions, texts = annotations.mentions, annotations.texts
     codes = mentions.indices.to_numpy()
     counts = np.bincount(codes[annotations.fragments == 1], minlength=len(mentions.dictionary))
-    words = np.flatnonzero((counts >= USUALLY) & (pc.utf8_length(mentions.dictionary).to_numpy() > 1))
+    words = np.flatnonzero((counts > 0) & (pc.utf8_length(mentions.dictionary).to_numpy() > 1))
     matches = _unlabelled(annotations, Lexicon(Texts.of(mentions.dictionary.take(words))))
     labelled, unlabelled = counts[words], np.bincount(matches.words, minlength=len(words))
     likely = np.flatnonzero((unlabelled > 0) & (labelled >= USUALLY * unlabelled))
@@ -127,7 +132,15 @@ def _missing(annotations: Annotations) -> Missing:
                 "start": int(start - texts.bounds[row]),
             }
         )
-    return Missing(int(unlabelled[likely].sum()), examples)
+    early = np.bincount(codes[(annotations.fragments == 1) & (annotations.rows < first)], minlength=len(counts))[words]
+    occurrences = early + np.bincount(matches.words[matches.starts < texts.bounds[first]], minlength=len(words))
+    return Missing(int(unlabelled[likely].sum()), examples, _coverage(early, occurrences))
+
+
+def _coverage(labelled: np.ndarray, occurrences: np.ndarray) -> float:
+    """In complete data, at least a quarter of the frequent mentions are labelled wherever they occur."""
+    frequent = (occurrences >= 5) & (labelled > 0)
+    return float(np.percentile(labelled[frequent] / occurrences[frequent], 75)) if frequent.sum() >= 20 else 1.0
 
 
 def _unlabelled(annotations: Annotations, lexicon: Lexicon) -> Matches:
@@ -192,6 +205,8 @@ def _text_warnings(repeats: Repeats, shared: list[Shared], missing: Missing, unk
     if repeats.conflicts:
         records = " and ".join(repeats.examples[0])
         warnings.append(f"repeated texts with conflicting labels: {repeats.conflicts:,}, as in records {records}")
+    if missing.coverage < 0.75:
+        warnings.append(f"only about {missing.coverage:.0%} of the entities seem to be labelled")
     if missing.count:
         example = missing.examples[0]
         warnings.append(

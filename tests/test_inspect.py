@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from spanmill.models.documents import Document, Entity
 from spanmill.pipeline.inspection import inspect_splits
 from spanmill.pipeline.statistics import Spread, measure
-from spanmill.pipeline.training.auto import choose_paradigm
+from spanmill.pipeline.training.auto import choose_head
 from tiny import documents, labelled
 
 EDGES = st.sets(st.integers(0, 9), min_size=2, max_size=6).map(sorted)
@@ -73,13 +73,21 @@ def test_a_label_is_missing_only_where_its_mention_stands_free():
     ]
 
 
+def test_the_share_of_labelled_entities_is_estimated():
+    names = [f"{chr(0x4E00 + at)}牌" for at in range(25)]
+    train = [labelled(name, *[("brand", name)] * (copy < 3)) for name in names for copy in range(6)]
+    found = inspect_splits({"train": train, "dev": [labelled(name, ("brand", name)) for name in names]})
+    assert found.missing.coverage == 0.5
+    assert "only about 50% of the entities seem to be labelled" in found.warnings
+
+
 def test_the_command(tmp_path, tiny_encoder):
     train = [*documents(30), labelled("龘岚屿台灯", ("brand", "岚屿"), ("[red]\x1b[2J", "岚屿台灯"))]
     files = write(tmp_path / "train.jsonl", train), write(tmp_path / "dev.jsonl", train[:2])
     result = result_of("inspect", *files, "--encoder", tiny_encoder)
     assert [result[key] for key in ("documents", "entities", "nested", "discontinuous")] == [33, 66, 1, 0]
     assert result["unknown"]["examples"] == {"龘": 1}
-    assert (result["paradigm"], result["reason"]) == choose_paradigm(measure(train))
+    assert (result["paradigm"], result["reason"]) == choose_head(inspect_splits({"train": train}))[::2]
     shown = run("inspect", *files).stdout
     assert r"[red]\x1b[2J" in shown
     assert result["paradigm"] in shown

@@ -24,7 +24,7 @@ def inspect(
     """Check labelled data, and suggest a paradigm for it."""
     from ...pipeline.inspection import inspect_splits
     from ...pipeline.readers.labelled import read_labelled, uncollected
-    from ...pipeline.training.auto import choose_paradigm
+    from ...pipeline.training.auto import choose_head
     from ...pipeline.vocabulary import find_tokenizer
 
     with uncollected():
@@ -33,9 +33,9 @@ def inspect(
         del splits
     views = _views(inspection)
     paradigm = reason = None
-    if inspection.statistics.entities:
-        paradigm, reason = choose_paradigm(next(iter(inspection.splits.values())))
-        views += ["", f"Suggested paradigm: {paradigm}. {reason[:1].upper()}{reason[1:]}"]
+    if inspection.splits[files[0]].entities:
+        paradigm, _, reason = choose_head(inspection)
+        views += ["", f"Suggested paradigm: {paradigm}. {reason[:1].upper()}{reason[1:]}."]
     emit(inspection.as_dict() | {"paradigm": paradigm, "reason": reason}, as_json, *views)
 
 
