@@ -1,22 +1,25 @@
 """The `spanmill` command. Exit 0 is success, 2 is bad input or usage, and 1 is any other failure."""
 
 import functools
-import importlib
-import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import typer
 
 from ..models.errors import InputError
+from .commands.compare import compare
+from .commands.demo import demo
+from .commands.distill import distill
+from .commands.evaluate import evaluate
+from .commands.extract import extract
+from .commands.inspect import inspect
+from .commands.predict import predict
+from .commands.query import query
+from .commands.report import report
+from .commands.train import train
 from .console import complain, results_only
 
-NAMES = ["demo", "inspect", "train", "evaluate", "compare", "distill", "predict", "extract", "query", "report"]
-COMMANDS = [
-    getattr(importlib.import_module(f"{__package__}.commands.{name}"), name)
-    for name in NAMES
-    if importlib.util.find_spec(f"{__package__}.commands.{name}")
-]
+COMMANDS = [demo, inspect, train, evaluate, compare, distill, predict, extract, query, report]
 
 
 def _framed(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from ..models.settings import Settings
 
-SpecArgument = Annotated[str | None, typer.Argument(metavar="[SPEC]", help="A YAML job spec. Flags override it.")]
+SpecArgument = Annotated[str | None, typer.Argument(metavar="SPEC", help="A YAML job spec. Flags override it.")]
 S = TypeVar("S", bound="Settings")
 
 
