@@ -1,6 +1,7 @@
 """The student's shape and first weights."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,11 +18,14 @@ from ...models.examples import Examples
 from ...models.heads.asking import QuestionsConfig
 from ...models.model import Model
 from ...models.network import Network
+from ...models.parts import PartConfig
 from ...models.presets import preset
 from ...models.shrinking import shrink
 from ...models.texts import Texts
 from ...models.windows import cut
 from .distill_spec import DistillSpec
+
+AnyPart = TypeVar("AnyPart", bound=PartConfig)
 
 # Three such layers do a sixth of bert-base's arithmetic.
 _LAYERS, _WIDEST, _INNER = 3, 768, 2
@@ -42,14 +46,12 @@ def build_student(
     corpus = Corpus(documents, guide.tokenizer, teacher.types, asked)
     if not len(corpus.gold):
         raise InputError(f"{spec.model} finds no entity in a sample of the texts; give a --corpus of its own domain")
-    pretrained, tags = hasattr(guide.config.encoder, "name"), guide.config.head.kind in ("crf", "softmax")
-    paradigms = [spec.paradigm] if spec.paradigm else ["crf", "global-pointer"] if pretrained else ["idcnn-crf"]
-    if tags and teacher.types == guide.types and not isinstance(teacher, Ensemble) and pretrained and not spec.paradigm:
-        paradigms = [guide.config.head.kind]
-    tried: list[tuple[Model, float]] = []
-    for paradigm in paradigms:
-        if not tried or tried[0][1] > _TOLERATED:
-            tried.append(_assemble(spec, paradigm, guide, corpus, own_head=tags and not isinstance(teacher, Ensemble)))
+    tags = guide.config.head.kind in ("crf", "softmax") and not isinstance(teacher, Ensemble)
+    usual = guide.config.head.kind if tags else "crf"
+    first = spec.paradigm or (usual if hasattr(guide.config.encoder, "name") else "idcnn-crf")
+    tried = [_assemble(spec, first, guide, corpus, own_head=tags)]
+    if tried[0][1] > _TOLERATED and not spec.paradigm:
+        tried.append(_assemble(spec, "global-pointer", guide, corpus, own_head=False))
     student, lost = min(tried, key=lambda each: each[1])
     config, tokens = student.config, guide.tokenizer(sample)
     assert isinstance(config.encoder, bert.Config)
@@ -64,8 +66,9 @@ def _assemble(spec: DistillSpec, paradigm: str, guide: Model, corpus: Corpus, ow
     fields, theirs = preset(paradigm), guide.config
     recipe, attends = read_recipe(fields), fields["encoder"]["kind"] != "characters"
     encoder = _shape(spec, guide, attends)
-    head = theirs.head if own_head and theirs.head.kind == recipe.head.kind else recipe.head.fitted(corpus)
-    layers = tuple(layer.fitted(corpus) for layer in recipe.layers)
+    head = theirs.head if own_head and theirs.head.kind == recipe.head.kind else _fitted(recipe.head, corpus)
+    # A vocabulary of words from a small sample would be of little use, and segmenting would slow the student.
+    layers = tuple(_fitted(layer, corpus) for layer in recipe.layers if layer.kind != "words")
     network = Network.assemble(guide.tokenizer, corpus.types, encoder.build(), layers, head)
     for part in network.parts[1:]:
         part.initialise()
@@ -76,12 +79,17 @@ def _assemble(spec: DistillSpec, paradigm: str, guide: Model, corpus: Corpus, ow
     return Model(config, network), lost / len(corpus.gold)
 
 
+def _fitted(config: AnyPart, corpus: Corpus) -> AnyPart:
+    """Without dropout, since the texts never repeat."""
+    return config.model_copy(update={"dropout": 0.0} if hasattr(config, "dropout") else {}).fitted(corpus)
+
+
 def _shape(spec: DistillSpec, guide: Model, attends: bool) -> bert.Config:
     """The spec's sizes, or a fraction of the teacher's."""
     theirs = guide.config.encoder
     if not isinstance(theirs, bert.Config):
-        name = getattr(theirs, "name", theirs.kind)
-        sizes = {"width": _WIDEST, "layers": 12, "heads": 12, "inner_width": 4 * _WIDEST, "positions": 512}
+        name, heads = getattr(theirs, "name", theirs.kind), max(1, guide.network.encoder.width // 64)
+        sizes = {"width": 64 * heads, "layers": 12, "heads": heads, "inner_width": 256 * heads, "positions": 512}
         theirs = bert.Config(name=name, vocabulary=guide.tokenizer.size, **sizes)
     size = theirs.width // theirs.heads
     width = spec.width or min(theirs.width, _WIDEST // size * size if attends else _EMBEDDINGS)
