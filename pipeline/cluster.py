@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -75,7 +76,7 @@ def confined(lean: bool) -> Iterator[None]:
     from ray._private import ray_constants, worker
     from ray._private.node import Node
 
-    start_api_server = Node.start_api_server
+    start_api_server, start_raylet, connect_driver = Node.start_api_server, Node.start_raylet, worker.connect
 
     def start_privately(node: Node, **options: Any) -> None:
         # Whatever its settings, the API server asks cloud metadata addresses where it runs, unless this file is in
@@ -89,15 +90,23 @@ def confined(lean: bool) -> Iterator[None]:
     def leave_out(node: Node, **options: Any) -> None:
         log.debug("Left out a process of Ray")
 
+    def start_and_import(node: Node, *arguments: Any) -> None:
+        start_raylet(node, *arguments)
+        import_module("ray.data")  # Ray would spin while the node comes up
+
+    def connect_quietly(*arguments: Any, **options: Any) -> None:
+        # Ray Data's own actors make the driver's core log an error that is none. Ray's servers keep their logs.
+        with _environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}), _muted():
+            connect_driver(*arguments, **options)
+
     with ExitStack() as stack:
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # if Ray was imported earlier
         api_server = leave_out if lean else start_privately
         stack.enter_context(
             patch.multiple(Node, start_api_server=api_server, start_monitor=leave_out, start_log_monitor=leave_out)
         )
-        # Ray Data's own actors make the driver's core log an error that is none. Ray's servers keep their logs.
-        quietly = _environment({"RAY_BACKEND_LOG_LEVEL": "fatal"})
-        stack.enter_context(patch.object(worker, "connect", quietly(worker.connect)))
+        stack.enter_context(patch.object(Node, "start_raylet", start_and_import))
+        stack.enter_context(patch.object(worker, "connect", connect_quietly))
         if lean:  # the node's agent then loads none of its dashboard modules
             stack.enter_context(patch("ray._private.utils.get_dashboard_dependency_error", ImportError))
         yield
@@ -168,6 +177,19 @@ def _running_cluster() -> str | None:
     except (OSError, ValueError):
         return None
     return address
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Drop what native code prints."""
+    with ExitStack() as stack:
+        nowhere = stack.enter_context(open(os.devnull, "wb"))
+        for descriptor in (1, 2):
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(nowhere.fileno(), descriptor)
+        yield
 
 
 @contextmanager

@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _REQUESTS = 32
+_AWS_SETTINGS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET", "AWS_SESSION", "AWS_ENDPOINT", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 class File(NamedTuple):
@@ -66,6 +67,17 @@ def _s3(settings: tuple[tuple[str, str], ...]) -> Any:
 
     config = {"max_pool_connections": _REQUESTS, "retries": {"mode": "standard", "max_attempts": 2}}
     return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
+
+
+def credentials() -> dict[str, str]:
+    """This process's AWS keys, region and endpoint, for workers. Send them by reference: Ray logs arguments."""
+    return {name: value for name, value in os.environ.items() if name.startswith(_AWS_SETTINGS)}
+
+
+def adopt(credentials: dict[str, str]) -> None:
+    """On a worker: use the driver's settings, unless this node has keys of its own."""
+    if "AWS_ACCESS_KEY_ID" not in os.environ:
+        os.environ.update(credentials)
 
 
 def redact(message: str) -> str:
@@ -154,9 +166,15 @@ def publish(staged: str | Path, final: str | Path) -> None:
     target = locate(final)[1]
     if is_remote(staged):
         bucket, _, key = target.partition("/")
-        with _as_os_errors(final):
-            filesystem.call_s3("copy_object", Bucket=bucket, Key=key, CopySource=source)  # `cp_file` makes two requests
-            filesystem.rm_file(source)
+        origin = dict(zip(("Bucket", "Key"), source.split("/", 1), strict=True))
+        try:
+            with _as_os_errors(final):
+                filesystem.call_s3("copy_object", Bucket=bucket, Key=key, CopySource=origin)  # `cp_file` asks twice
+        except OSError:  # S3 servers differ in the error for a missing source
+            if exists(staged):
+                raise
+            raise FileNotFoundError(f"{staged}: no such file") from None
+        remove(staged)
     else:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)

@@ -32,7 +32,7 @@ def extract(
     keep: Annotated[list[str] | None, _option("A column to copy into both tables. Repeat, or use commas.")] = None,
     precision: Annotated[str | None, _option("auto (the default), fp32, bf16, fp16, fp8 or int8.")] = None,
     gpus: Annotated[str | None, _option("Wait for MIN GPUs and use up to MAX. 0 uses CPUs.", "MIN:MAX")] = None,
-    actors_per_gpu: Annotated[int | None, _option("Default: 1, and up to 3 for a small model.")] = None,
+    actors_per_gpu: Annotated[int | None, _option("Default: 2, or up to 6 for a small model.")] = None,
     wait: Annotated[float | None, _option("Seconds to wait for GPUs or CPUs. Default: 900.")] = None,
     revision: Annotated[str | None, _option("A hub model's revision. Default: the one first used.")] = None,
     rules: Annotated[list[str] | None, _option("A dictionary or rules that add, veto or retype. Repeatable.")] = None,

@@ -10,7 +10,8 @@ from .spec import ModelSpec
 GPU_CALL_BYTES = 12 << 20  # about 4M tokens: long enough to hide scheduling, short enough to lose
 _CORE_CALL_BYTES = 192 << 10
 _CORES_AN_ACTOR = 8  # matrix products stop gaining from more
-_SMALL_ACTORS_A_GPU = 3
+_ACTORS_A_GPU = 2  # host work holds the interpreter's lock, and in one process it would leave the GPU waiting
+_SMALL_ACTORS_A_GPU = 6
 
 
 class Fleet(NamedTuple):
@@ -74,7 +75,7 @@ def choose_fleet(spec: ModelSpec, engine: Engine) -> Fleet:
     if cluster.is_embedded():
         most = min(most, have.gpus)
     cores_a_gpu = min(node.get("CPU", 0) / node["GPU"] for node in _nodes() if node.get("GPU"))
-    automatic = max(1, min(_SMALL_ACTORS_A_GPU, int(cores_a_gpu // 2))) if engine.is_small else 1
+    automatic = max(1, min(_SMALL_ACTORS_A_GPU if engine.is_small else _ACTORS_A_GPU, int(cores_a_gpu // 2)))
     per_gpu = spec.actors_per_gpu or automatic
     return Fleet(most * per_gpu, 1, per_gpu, GPU_CALL_BYTES)
 

@@ -1,7 +1,7 @@
 """Running tasks on a Ray Data actor pool. Only descriptions pass through Ray: actors read and write storage."""
 
+import gc
 import logging
-import os
 import pickle
 import queue
 import threading
@@ -22,7 +22,6 @@ from .worker import Assignment, Outcome, Worker
 
 Outcomes = Generator[list[Outcome], None, None]
 
-_AWS_SETTINGS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET", "AWS_SESSION", "AWS_ENDPOINT", "AWS_REGION", "AWS_DEFAULT_REGION")
 _SILENCE_ON_GPUS = 1800
 _SILENCE_ON_CPUS = 4 * 3600  # the longest text that is allowed, on one core
 
@@ -100,8 +99,7 @@ class _RayPool:
         context.max_errored_blocks = 8 + 4 * self._fleet.actors + len(tasks) // 10
         context.max_consecutive_actor_init_deaths = 2 + self._fleet.actors
         # By reference, because Ray Data logs an operator's arguments.
-        aws = {name: value for name, value in os.environ.items() if name.startswith(_AWS_SETTINGS)}
-        setup = [ray.put((assignment, self._engine, self._fleet, aws))]
+        setup = [ray.put((assignment, self._engine, self._fleet, storage.credentials()))]
         return self._fleet.map(dataset, Extract, (setup,), tasks=len(tasks), careful=careful)
 
 
@@ -112,12 +110,12 @@ class Extract:
         import ray
 
         assignment, engine, fleet, aws = ray.get(setup[0])
-        if "AWS_ACCESS_KEY_ID" not in os.environ:  # a node's own credentials come first
-            os.environ.update(aws)
+        storage.adopt(aws)
         self._metrics = _Metrics(engine.id)
         self._notes = _Notes()
         logging.getLogger("spanmill").addHandler(self._notes)
         self._worker: Worker | InputError | OSError
+        gc.disable()  # importing torch makes a million objects and no garbage
         try:
             if not storage.exists(assignment.lock):
                 raise InputError(
@@ -128,6 +126,8 @@ class Extract:
             self._worker = InputError(str(error))
         except Exception as error:
             self._worker = OSError(storage.redact(f"an actor could not start: {type(error).__name__}: {error}"))
+        gc.freeze()
+        gc.enable()
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         outcomes = []
