@@ -84,8 +84,8 @@ def cell(value: object) -> str:
     return inert(value)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "RenderableType":
-    """A table to pass to `emit`, with numbers aligned on the right."""
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], figures: bool = False) -> "RenderableType":
+    """A table to pass to `emit`, with numbers on the right. With `figures`, all columns but the first are numbers."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
@@ -93,7 +93,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Renderab
     rows = list(rows)
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, column in enumerate(columns):
-        numeric = all(isinstance(row[index], int | float | None) for row in rows)
+        numeric = (figures and index > 0) or all(isinstance(row[index], int | float | None) for row in rows)
         result.add_column(Text(inert(column)), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         result.add_row(*(value if isinstance(value, Text) else Text(cell(value)) for value in row))

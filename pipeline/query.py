@@ -68,21 +68,22 @@ class Database:
     def _create_wide(self) -> None:
         ours = {*DOCUMENTS.names, "source"} - {"doc_id"}
         columns = [name for name in self.connection.view("documents").columns if name not in ours]
-        taken = {name.lower() for name in (*columns, "_unit")}
-        lists, shown = [], [f"d.{identifier(name)}" for name in columns]
-        for index, row in enumerate(self.rows("SELECT DISTINCT type FROM entities ORDER BY type")):
+        taken = {name.lower() for name in (*columns, "_unit", "_type", "_mention")}
+        keys, lists = ", ".join(map(identifier, columns)), []
+        for row in self.rows("SELECT DISTINCT type FROM entities ORDER BY type"):
             name = row["type"]
             while name.lower() in taken:  # DuckDB's names ignore case
                 name = f"type_{name}"
             taken.add(name.lower())
-            mention = "{'start': start_char, 'end': end_char, 'text': text}"
-            lists.append(f"list({mention}) FILTER (type = {literal(row['type'])}) AS _{index}")
-            shown.append(f"coalesce([m.text FOR m IN list_sort(e._{index})], []) AS {identifier(name)}")
+            mentions = f"list_sort(list(_mention) FILTER (_type = {literal(row['type'])}))"
+            lists.append(f"coalesce([m.text FOR m IN {mentions}], []) AS {identifier(name)}")
+        # A union, not a join, so that a filter on a partition key spares the other partitions of both tables.
         self.connection.execute(
-            f"""CREATE OR REPLACE VIEW wide AS SELECT {", ".join(shown)}
-            FROM {self.with_unit("documents")} d
-            LEFT JOIN (SELECT _unit, doc_id, {", ".join(lists)} FROM {self.with_unit("entities")} GROUP BY 1, 2) e
-            ON d._unit = e._unit AND d.doc_id IS NOT DISTINCT FROM e.doc_id"""
+            f"""CREATE OR REPLACE VIEW wide AS SELECT {keys}, {", ".join(lists)} FROM (
+                SELECT _unit, {keys}, type AS _type, {{'start': start_char, 'end': end_char, 'text': text}} AS _mention
+                FROM {self.with_unit("entities")}
+                UNION ALL SELECT _unit, {keys}, NULL, NULL FROM {self.with_unit("documents")}
+            ) GROUP BY _unit, {keys}"""
         )
 
 
@@ -98,14 +99,16 @@ def connect(output: str) -> Iterator[Database]:
         connection.execute("SET enable_progress_bar = false")
         try:
             yield Database(connection, output)
-        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise OSError(f"{output}: {_one_line(error)}") from None
-        except duckdb.Error as error:
+        except duckdb.CatalogException as error:
             raise InputError(f"{_one_line(error)} (the views are entities, documents and wide)") from None
+        except (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError) as error:
+            raise InputError(_one_line(error)) from None
+        except duckdb.Error as error:
+            raise OSError(f"{output}: {_one_line(error)}") from None
 
 
 def _one_line(error: Exception) -> str:
-    return " ".join(str(error).partition("\nLINE ")[0].split())
+    return storage.redact(" ".join(re.split(r"\nLINE |\n\nAt:", str(error))[0].split()))
 
 
 def _rooted(output: str) -> Any:

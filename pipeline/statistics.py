@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -58,10 +57,10 @@ class Annotations:
         self.entities: list[Entity] = list(chain.from_iterable(document.entities for document in documents))
         self.counts = np.array([len(document.entities) for document in documents], np.int64)  # [documents]
         self.rows = rows_of(self.counts)  # [entities] their documents
-        kinds = pa.array(map(attrgetter("type"), self.entities), pa.string()).dictionary_encode()
+        kinds = pa.array([entity.type for entity in self.entities], pa.string()).dictionary_encode()
         self.type_names: list[str] = kinds.dictionary.to_pylist()
         self.types: np.ndarray = kinds.indices.to_numpy()  # [entities]
-        spans = list(map(attrgetter("spans"), self.entities))
+        spans = [entity.spans for entity in self.entities]
         self.fragments = np.fromiter(map(len, spans), np.int64, len(spans))  # [entities]
         edges = np.fromiter(chain.from_iterable(chain.from_iterable(spans)), np.int64).reshape(-1, 2)
         self.spans = edges + np.repeat(self.texts.bounds[self.rows], self.fragments)[:, None]  # [fragments, 2]

@@ -105,11 +105,17 @@ def test_texts_are_taken_as_written(content, texts):
     assert read(content)["text"].to_pylist() == texts
 
 
+def test_a_list_of_titles_need_not_be_quoted():
+    titles = ['"云栖" 灯', "红色,\t台灯"]
+    assert read("\n".join(["text", *titles]), "titles.tsv")["text"].to_pylist() == titles
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "gb18030"])
 def test_a_bad_byte_rejects_only_its_row(encoding):
-    content = delimited().encode(encoding) + b"011,ab\xff,x\r\n"
+    content = delimited().encode(encoding) + b"011,ab\xff,x\xff\r\n"
     table = read(content, encoding=None if encoding == "utf-8" else encoding)
     assert screen(table["text"]).status.to_pylist() == ["ok", "ok", "ok", "rejected"]
+    assert table["shop"][3].as_py() == r"x\xff"
 
 
 def test_rows_stream_in_bounded_batches():
@@ -197,8 +203,9 @@ def test_what_cannot_be_read_with_certainty_is_refused(name, content, message):
         ("a.csv", "导出\nsku;title\n1;text\n2;b\n"),
         ("a.xlsx", workbook([["导出"], ["sku", "title"], [1, "a"]])),
         ("a.jsonl", '{"sku": 1, "title": "a"}'),
+        ("a.txt", "sku\ttitle\n1\ta\n2\tb\n"),
     ],
-    ids=["csv", "xlsx", "jsonl"],
+    ids=["csv", "xlsx", "jsonl", "txt"],
 )
 def test_a_missing_text_column_lists_the_others(name, content):
     with pytest.raises(MissingColumn, match="it has 'sku', 'title'; name one with --text-column"):

@@ -65,7 +65,7 @@ def _views(inspection: "Inspection") -> list["RenderableType"]:
             for label, key in spreads.items()
         ),
     ]
-    views = [table(["", *names], overview)]
+    views = [table(["", *names], overview, figures=True)]
     if types := inspection.statistics.types:
         views += [
             "",

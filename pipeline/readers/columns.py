@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import compress, count, islice
+from operator import not_
 
 from ...models.documents import WORD
 from ...models.errors import InputError
 from .offsets import BadRecord, Record
 from .tokens import UNSPACED, Tokens, parse_tag, tag_runs
 
-_LINE_END = re.compile(r"\r*\n|\r")
 _CONLLU = re.compile(r"\d+(?:\t[^\t]*){9}")
 _POSITIONED = re.compile(r"(.+?)\d+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def lines_of(text: str) -> list[str]:
-    return _LINE_END.split(text.replace("\n\ufeff", "\n").removesuffix("\x1a"))
+    for line_end in ("\r\r\n", "\r\n", "\r", "\n\ufeff"):  # the last is where two files were joined
+        text = text.replace(line_end, "\n")
+    return text.removesuffix("\x1a").split("\n")
 
 
 def recognise(lines: list[str]) -> str | None:
@@ -101,7 +103,7 @@ def read_conll(lines: list[str], name: str) -> Iterator[Record]:
             words, tags = _rejoined(words, tags)
         try:
             tokens = Tokens(words)
-            labels = [tokens.label(*run) for run in tag_runs(tags, untyped)]
+            labels = tokens.labels(tag_runs(tags, untyped))
         except BadRecord as error:
             raise InputError(f"{name}, line {first}: {error}") from None
         yield Record(f"line {first}", None, tokens.text, labels)
@@ -110,7 +112,7 @@ def read_conll(lines: list[str], name: str) -> Iterator[Record]:
 def _blocks(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
     """The runs of lines between blank ones, each with its first line's number."""
     start = 0
-    for blank in [*(index for index, line in enumerate(lines) if not line or line.isspace()), len(lines)]:
+    for blank in [*compress(count(), map(not_, map(str.strip, lines))), len(lines)]:
         if blank > start:
             yield start + 1, lines[start:blank]
         start = blank + 1

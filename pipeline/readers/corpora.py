@@ -73,13 +73,7 @@ def _open(stream: IO[bytes], name: str, wanted: Wanted, encoding: str | None) ->
         return Corpus(*read_json(text, wanted, name))
     if extension == "txt":
         start = text.read(MAX_CHARS + 1)  # enough for an overlong text to be rejected
-        # Excel's "Unicode Text" is a table named .txt.
-        table = delimited.find_table(start[:10_000].splitlines()[:5], wanted, name, "\t,;")
-        if (
-            not table
-            or filled(table.header.cells) < 2
-            or (table.dialect["delimiter"] != "\t" and len(table.header.columns) < 2)
-        ):
+        if not _is_table(start[:10_000].splitlines()[:20], wanted, name):
             batch = pa.record_batch({wanted.text: strings([start])})
             return Corpus(batch.schema, iter([batch]), whole_file=True)
         text.seek(0)
@@ -88,6 +82,17 @@ def _open(stream: IO[bytes], name: str, wanted: Wanted, encoding: str | None) ->
     if table is None:
         raise wanted.missing(name, delimited.columns_seen(lines))
     return Corpus(_text_schema(list(table.header.columns)), delimited.read_table(lines, text, table, wanted, name))
+
+
+def _is_table(lines: list[str], wanted: Wanted, name: str) -> bool:
+    """Excel's "Unicode Text" is a table named .txt."""
+    tabs = [line.strip().count("\t") for line in lines[:-1] if line.strip()]
+    if len(tabs) > 1 and min(tabs) == max(tabs) > 0:
+        return True
+    table = delimited.find_table(lines[:5], wanted, name, "\t,;")
+    if table is None:
+        return False
+    return filled(table.header.cells) > 1 if table.dialect["delimiter"] == "\t" else len(table.header.columns) > 1
 
 
 def _text_schema(columns: list[str]) -> pa.Schema:

@@ -39,11 +39,12 @@ def find_table(lines: list[str], wanted: Wanted, name: str, separators: str = SE
     header, dialect = max(found, key=lambda table: (len(table.header.columns), filled(table.header.cells)))
     separator = dialect["delimiter"]
     if len(header.cells) == 1:
-        return Table(header, {"delimiter": _NO_SEPARATOR})
+        separator = dialect["delimiter"] = _NO_SEPARATOR
+    dumped = separator in "\t\x01" or (separator == _NO_SEPARATOR and ".tsv" in name.lower())
     line = next((line for line in lines[header.row :] if line.count(separator) >= len(header.cells) - 1), "")
-    if line.count(f"{separator} ") == len(header.cells) - 1:
+    if line.count(f"{separator} ") == len(header.cells) - 1 > 0:
         dialect["skipinitialspace"] = True
-    if separator in "\t\x01" and '"' not in line and _unquoted(lines[header.row :], separator, len(header.cells)):
+    if dumped and '"' not in line and _unquoted(lines[header.row :], separator, len(header.cells)):
         dialect["quoting"] = csv.QUOTE_NONE
     return Table(header, dialect)
 

@@ -8,10 +8,9 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...models.errors import InputError
-from .text import ENCODING_MEND
+from ...models.texts import pc
 
 Row = Sequence[str]
 
@@ -134,10 +133,10 @@ def batches(rows: Iterator[Row], header: Header, wanted: Wanted, name: str) -> I
             continue
         arrays = {}
         for column, at in header.columns.items():
-            values = strings(list(map(itemgetter(at), kept)))
-            if column != wanted.text:
-                values = _tidied(values, column, column == wanted.id, numbers, name)
-            arrays[column] = values
+            cells = list(map(itemgetter(at), kept))
+            arrays[column] = (
+                strings(cells) if column == wanted.text else _tidied(cells, column == wanted.id, numbers, name)
+            )
         yield pa.record_batch(arrays)
 
 
@@ -152,13 +151,12 @@ def _fitted(row: Row, header: Header, place: str) -> Row:
     return [*row[:width], *[""] * (width - len(row))]
 
 
-def _tidied(values: pa.Array, column: str, is_id: bool, numbers: list[int], name: str) -> pa.Array:
+def _tidied(cells: list[str], is_id: bool, numbers: list[int], name: str) -> pa.Array:
     """An id or a kept column. Exporters guard digits from spreadsheets with a tab, or as `="007"`."""
     try:
-        values.validate(full=True)
-    except pa.ArrowInvalid:
-        index = next(i for i, value in enumerate(values.view(pa.binary()).to_pylist()) if _invalid(value))
-        raise InputError(f"{name}, row {numbers[index]}: {column!r} cannot be decoded; {ENCODING_MEND}") from None
+        values = pa.array(cells, pa.string())
+    except UnicodeEncodeError:  # bytes that could not be decoded become escapes
+        values = pa.array([cell.encode(errors="surrogateescape").decode(errors="backslashreplace") for cell in cells])
     values = pc.replace_substring_regex(pc.utf8_trim_whitespace(values), '^="([^"]*)"$', r"\1")
     rounded = pc.index(pc.match_substring_regex(values, r"^\d([.,]\d+)?E\+\d\d$"), True).as_py() if is_id else -1
     if rounded >= 0:
@@ -167,7 +165,3 @@ def _tidied(values: pa.Array, column: str, is_id: bool, numbers: list[int], name
             "export it again with the ids formatted as text"
         )
     return pc.if_else(pc.equal(values, ""), None, values)
-
-
-def _invalid(value: bytes) -> bool:
-    return value.decode("utf-8", "ignore").encode() != value

@@ -1,9 +1,11 @@
 """The layouts of labelled JSON and Parquet. Each turns one record, with lower-case keys, into text and labels."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
-from .offsets import BadRecord, Label
+from .offsets import BadRecord, Label, plain_label, type_name, whole_number
 from .tokens import Tokens, tag_runs
 
 Fields = Mapping[str, Any]
@@ -16,6 +18,7 @@ _ENTITIES = ("entities", "entity_mentions", "label", "labels", "spans", "ner", "
 _TYPE = ("type", "label", "entity_type", "labels")
 _MENTION = ("text", "entity", "mention")
 _OFFSETS = (("start", "end"), ("start_offset", "end_offset"), ("start_char", "end_char"), ("start_idx", "end_idx"))
+_OURS = itemgetter("type", "spans")
 _NOT_LABELS = ("relations", "comments", "predictions", "drafts")
 
 
@@ -100,50 +103,33 @@ def _entities(record: Fields) -> list[Any]:
     return []
 
 
-def _whole(value: Any) -> int:
-    if type(value) is int:
-        return value
-    if (isinstance(value, float) and value.is_integer()) or (isinstance(value, str) and value.strip().isdecimal()):
-        return int(value)
-    raise BadRecord(f"the offset {value!r} is not a whole number; correct it")
-
-
-def _kind(value: Any) -> str:
-    if type(value) not in (str, int) or not str(value).strip():
-        raise BadRecord(f"the entity type {value!r} is not a name; correct it")
-    return str(value).strip()
-
-
 def _labels(entity: Any, inclusive: bool = False) -> list[Label]:
     """`[start, end, type]`, or an object with a type and either spans or a start and an end."""
-    if isinstance(entity, list) and len(entity) == 3:
-        return [(_kind(entity[2]), ((_whole(entity[0]), _whole(entity[1]) + inclusive),), None)]
+    if isinstance(entity, list) and len(entity) == 3 and not inclusive:
+        return [plain_label(*entity)]
     if not isinstance(entity, dict):
         raise BadRecord(f"{str(entity)[:40]} is not an entity; write [start, end, type]")
     entity = folded(entity)
     pairs = entity.get("spans") or [(entity[start], entity.get(end)) for start, end in _OFFSETS if start in entity][:1]
     if not pairs:
         raise BadRecord(f"the entity {str(entity)[:60]} has no offsets; give 'spans': [[start, end]]")
-    spans = tuple((_whole(start), _whole(end) + inclusive) for start, end in pairs)
+    spans = tuple((whole_number(start), whole_number(end) + inclusive) for start, end in pairs)
     kinds = _first(entity, _TYPE, "entity type")
     mention = next((entity[key] for key in _MENTION if isinstance(entity.get(key), str)), None)
-    return [(_kind(kind), spans, mention) for kind in (kinds if isinstance(kinds, list) else [kinds])]
+    return [(type_name(kind), spans, mention) for kind in (kinds if isinstance(kinds, list) else [kinds])]
 
 
 def _characters(record: Fields, inclusive: bool = False) -> Labelled:
-    labels: list[Label] = []
-    for entity in _entities(record):
-        match entity:
-            case {"type": str(kind), "spans": [[int(start), int(end)]]} if len(entity) == 2 and kind.strip():
-                labels.append((kind.strip(), ((start, end),), None))  # nearly every entity of our own format
-            case _:
-                labels += _labels(entity, inclusive)
-    return _text(record), labels
+    entities = _entities(record)
+    with suppress(KeyError, TypeError, ValueError):  # a quick way for the usual records of our own format
+        if not inclusive and set(map(len, entities)) == {2}:
+            return _text(record), [plain_label(start, end, kind) for kind, ((start, end),) in map(_OURS, entities)]
+    return _text(record), [label for entity in entities for label in _labels(entity, inclusive)]
 
 
 def _cluener(record: Fields) -> Labelled:
     return _text(record), [
-        (_kind(kind), ((_whole(start), _whole(end) + 1),), mention)
+        (type_name(kind), ((whole_number(start), whole_number(end) + 1),), mention)
         for kind, mentions in (record.get("label") or {}).items()
         for mention, places in mentions.items()
         for start, end in places
@@ -152,7 +138,7 @@ def _cluener(record: Fields) -> Labelled:
 
 def _cail(record: Fields) -> Labelled:
     return _text(record), [
-        (_kind(entity["label"]), ((_whole(start), _whole(end)),), None)
+        plain_label(start, end, entity["label"])
         for entity in map(folded, _entities(record))
         for start, end in (span.split(";") for span in entity["span"])
     ]
@@ -199,12 +185,12 @@ def _w2ner(record: Fields) -> Labelled:
     tokens = _tokens(record)
     labels: list[Label] = []
     for entity in _entities(record):
-        indices = set(map(_whole, entity["index"]))
+        indices = set(map(whole_number, entity["index"]))
         if not indices:
             raise BadRecord("an entity's 'index' is empty; remove the entity")
         firsts = sorted(index for index in indices if index - 1 not in indices)
         lasts = sorted(index for index in indices if index + 1 not in indices)
-        labels.append((_kind(entity["type"]), tuple(map(tokens.span, firsts, lasts)), None))
+        labels.append((type_name(entity["type"]), tuple(map(tokens.span, firsts, lasts)), None))
     return tokens.text, labels
 
 
@@ -215,7 +201,7 @@ def _tagged(record: Fields) -> Labelled:
         raise BadRecord(f"{count} tokens have {len(tags)} tags; give each token one")
     if _list_of(tags, int):
         raise BadRecord("the tags are numbers, and the file has no names for them; save it with `Dataset.to_parquet`")
-    return tokens.text, [tokens.label(*run) for run in tag_runs(tags)]
+    return tokens.text, tokens.labels(tag_runs(tags))
 
 
 def _words(record: Fields) -> Labelled:

@@ -4,8 +4,9 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import product
-from typing import NamedTuple
+from itertools import chain, product, starmap
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from ...models.documents import Document, Entity
 from ...models.errors import InputError
@@ -14,6 +15,7 @@ Spans = tuple[tuple[int, int], ...]
 Label = tuple[str, Spans, str | None]  # type, spans, and the mention where the format carries it
 
 ASTRAL = re.compile("[\U00010000-\U0010ffff]")
+_MENTION = itemgetter(2)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -26,6 +28,26 @@ class Record(NamedTuple):
 
 class BadRecord(ValueError):
     """What is wrong with a record and the mend, for the caller to prefix with the file and the place."""
+
+
+def whole_number(value: Any) -> int:
+    if type(value) is int:
+        return value
+    if (isinstance(value, float) and value.is_integer()) or (isinstance(value, str) and value.strip().isdecimal()):
+        return int(value)
+    raise BadRecord(f"the offset {value!r} is not a whole number; correct it")
+
+
+def type_name(value: Any) -> str:
+    if type(value) not in (str, int) or not str(value).strip():
+        raise BadRecord(f"the entity type {value!r} is not a name; correct it")
+    return str(value).strip()
+
+
+@lru_cache(maxsize=1 << 17, typed=True)
+def plain_label(start: Any, end: Any, kind: Any) -> Label:
+    """Most entities of short texts repeat a type and a place."""
+    return type_name(kind), ((whole_number(start), whole_number(end)),), None
 
 
 class Counting(NamedTuple):
@@ -68,28 +90,32 @@ _COUNTINGS = [
 
 def to_documents(records: Sequence[Record], name: str) -> list[Document]:
     """The documents of one file. Its records must all count offsets in one way."""
-    counting = _counting(records, name)
-    entity = lru_cache(maxsize=1 << 18)(_entity)  # most entities of short texts repeat a type and a place
+    counting = _counting([record for record in records if any(map(_MENTION, record.labels))], name)
     stem = name.rpartition("/")[2]
     documents = []
     for record in records:
-        text = record.text
-        if not text.isascii() and _SURROGATE.search(text):
+        if not record.text.isascii() and _SURROGATE.search(record.text):
             raise refusal(name, record, "the text holds half of a surrogate pair, as of a cut emoji; remove it")
         try:
-            entities = [entity(*key) for key in sorted({label[:2] for label in counting.convert(record)})]
-            for each in entities:
-                if each.spans[-1][1] > len(text):
-                    raise BadRecord(f"{_show(each.type, each.spans)} ends past the text's {len(text)} characters")
+            entities = _entities(counting.convert(record), len(record.text))
         except BadRecord as error:
-            raise refusal(
-                name, record, f"{error}; offsets count code points from 0, and the end is exclusive"
-            ) from None
-        if any(len(label[1]) > 1 for label in record.labels):
-            entities = sorted(set(entities))  # joining fragments can make two labels one
+            mend = "offsets count code points from 0, and the end is exclusive"
+            raise refusal(name, record, f"{error}; {mend}") from None
         identity = f"{stem}:{record.place.partition(' ')[2]}" if record.id is None else record.id
-        documents.append(Document(identity, text, tuple(entities)))
+        documents.append(Document(identity, record.text, entities))
     return documents
+
+
+def _entities(labels: list[Label], chars: int) -> tuple[Entity, ...]:
+    """Sorted and distinct. Flat keys stand in for the entities, which are slow to compare and to hash."""
+    if not labels:
+        return ()
+    keys, ends, entities = zip(*starmap(_entity, labels), strict=True)
+    if max(ends) > chars:
+        last = entities[ends.index(max(ends))]
+        raise BadRecord(f"{_show(last.type, last.spans)} ends past the text's {chars} characters")
+    by_key = dict(zip(keys, entities, strict=True))
+    return tuple(map(by_key.__getitem__, sorted(by_key)))
 
 
 def refusal(name: str, record: Record, problem: str) -> InputError:
@@ -100,7 +126,9 @@ def _show(kind: str, spans: Spans) -> str:
     return f"the {kind} entity at {', '.join(f'[{start}, {end}]' for start, end in spans)}"
 
 
-def _entity(kind: str, spans: Spans) -> Entity:
+@lru_cache(maxsize=1 << 17)
+def _entity(kind: str, spans: Spans, mention: str | None) -> tuple[tuple[str | int, ...], int, Entity]:
+    """A label's key for sorting, its end, and its entity."""
     joined: list[tuple[int, int]] = []
     for start, end in sorted(spans):
         if not 0 <= start < end:
@@ -109,7 +137,7 @@ def _entity(kind: str, spans: Spans) -> Entity:
             joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
         else:
             joined.append((start, end))
-    return Entity(kind, tuple(joined))
+    return (kind, *chain.from_iterable(joined)), joined[-1][1], Entity(kind, tuple(joined))
 
 
 def _agrees(text: str, spans: Spans, mention: str, loosely: bool) -> bool:

@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, cast
 
 from ...models.errors import InputError
@@ -93,12 +94,12 @@ def _json_values(text: IO[str], name: str) -> Iterator[tuple[str, Any]]:
     parse = json.JSONDecoder(strict=False).raw_decode
     gap = re.compile(r"[\s,\ufeff\x1a]*")
     line_by_line = False
-    for number, line in enumerate(text, 1):
+    for number, line in enumerate(iter(partial(text.readline, MAX_JSON_CHARS), ""), 1):
         start = cast(re.Match[str], gap.match(line)).end()
         if start == len(line):
             continue
         if not line_by_line and not (line[start] == "{" and line.rstrip().endswith("}")):
-            line += text.read(MAX_JSON_CHARS)
+            line += text.read(MAX_JSON_CHARS - len(line))
             if text.read(1):
                 raise InputError(f"{name}: over {MAX_JSON_CHARS:,} characters of JSON; save it as JSON Lines")
         line_by_line = True

@@ -1,12 +1,12 @@
 """Token lists to texts, and tag sequences to spans."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
 from ...models.documents import WORD
-from .offsets import BadRecord, Label
+from .offsets import BadRecord, Label, plain_label
 
 # Scripts written without spaces, their punctuation, and white space itself.
 UNSPACED = re.compile("[\\s\u0e00-\u0eff\u2e80-\u9fff\uf900-\ufaff\ufe30-\ufe4f\uff00-\uffef\U00020000-\U0003ffff]")
@@ -31,21 +31,18 @@ def tag_runs(tags: Sequence[str], untyped: str = WORD) -> list[tuple[str, int, i
     As in conlleval, an inside or end tag that continues nothing opens an entity, and an entity needs no end tag.
     """
     runs: list[tuple[str, int, int]] = []
-    current = None
-    for index, tag in enumerate(tags):
-        parsed = parse_tag(tag)
+    current, first = None, 0
+    for index, parsed in enumerate(map(parse_tag, [*tags, "O"])):
         if parsed is None:
-            raise BadRecord(f"{tag!r} is not a BIO, BIOES or BMES tag; write O, or a tag such as B-brand")
+            raise BadRecord(f"{tags[index]!r} is not a BIO, BIOES or BMES tag; write O, or a tag such as B-brand")
         role, kind = parsed
-        if role == "O":
+        if kind != current or role not in "IE":
+            if current is not None:
+                runs.append((current or untyped, first, index - 1))
+            current, first = None if role == "O" else kind, index
+        if role in "ES":
+            runs.append((kind or untyped, first, index))
             current = None
-            continue
-        kind = kind or untyped
-        if role in "IE" and current == kind:
-            runs[-1] = (kind, runs[-1][1], index)
-        else:
-            runs.append((kind, index, index))
-        current = None if role in "ES" else kind
     return runs
 
 
@@ -68,8 +65,9 @@ class Tokens:
             self.text, self.starts = "".join(spaced), [0, *accumulate(map(len, spaced))]
         self._tokens = tokens
 
-    def label(self, kind: str, first: int, last: int) -> Label:
-        return kind, (self.span(first, last),), None
+    def labels(self, runs: Iterable[tuple[str, int, int]]) -> list[Label]:
+        starts, tokens = self.starts, self._tokens
+        return [plain_label(starts[first], starts[last] + len(tokens[last]), kind) for kind, first, last in runs]
 
     def span(self, first: int, last: int) -> tuple[int, int]:
         if not 0 <= first <= last < len(self._tokens):
@@ -77,7 +75,7 @@ class Tokens:
         return self.starts[first], self.starts[last] + len(self._tokens[last])
 
     def words(self) -> list[Label]:
-        return [self.label(WORD, index, index) for index, token in enumerate(self._tokens) if not token.isspace()]
+        return self.labels((WORD, index, index) for index, token in enumerate(self._tokens) if not token.isspace())
 
 
 def _spaced(tokens: Sequence[str]) -> list[str]:
