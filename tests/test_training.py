@@ -20,6 +20,7 @@ from spanmill.pipeline.evaluation import evaluate
 from spanmill.pipeline.inspection import inspect_splits
 from spanmill.pipeline.lock import Locked
 from spanmill.pipeline.training import checkpoints, launch
+from spanmill.pipeline.training.adamw import ClippedAdamW
 from spanmill.pipeline.training.auto import choose_head
 from spanmill.pipeline.training.data import hold_out
 from spanmill.pipeline.training.noise import Noise
@@ -91,6 +92,30 @@ def test_encoder_layers_head_and_transitions_have_their_own_rates(tiny_encoder):
     assert [pace(step, 6, 0.34) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
 
 
+def test_the_lean_optimiser_agrees_with_the_library_and_skips_a_step_that_is_not_finite():
+    torch.manual_seed(0)
+    ours = [
+        torch.randn(5, 3, requires_grad=True),
+        torch.randn(7, requires_grad=True),
+        torch.ones(2, requires_grad=True),
+    ]
+    theirs = [each.detach().clone().requires_grad_() for each in ours]
+
+    def groups(weights):
+        return [{"params": weights[:1], "lr": 0.1}, {"params": weights[1:], "lr": 0.01}]
+
+    lean = ClippedAdamW(groups(ours), weight_decay=0.1, eps=1e-6, clip=1.0)
+    library = torch.optim.AdamW(groups(theirs), weight_decay=0.1, eps=1e-6)
+    for scale in (10, 0.01, 1, float("nan")):
+        for own, other in zip(ours[:2], theirs[:2], strict=True):
+            own.grad = scale * torch.randn_like(own)
+            other.grad = own.grad.clone()
+        lean.step()
+        if torch.nn.utils.clip_grad_norm_(theirs, 1.0).isfinite():
+            library.step()
+        torch.testing.assert_close(ours, theirs)
+
+
 def test_the_perturbation_raises_the_loss_and_masking_spares_special_tokens(tiny_encoder):
     model = new_model("crf", documents(20), tiny_encoder)
     network, inputs, seen = model.network.eval(), model.examples(documents(20)).batch(np.arange(20), CPU), []
@@ -114,6 +139,10 @@ def test_a_model_is_trained_calibrated_gated_and_saved(fields):
     assert (len(record["history"]), record["model"], record["encoder"]) == (6, model.id, fields["encoder"])
     assert model.config.calibration.slope != 1 and model.config.f1_lost.keys() == {"fp8", "int8"}
     assert json.loads(Path(fields["output"], "training.json").read_text()) == record
+
+
+def test_fp16_trains_with_a_scaled_loss(fields):
+    assert run_here(trial_of(**fields | {"epochs": 6, "precision": "fp16"}))["dev_f1"] > 0.9
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(fields, tmp_path):
@@ -235,6 +264,9 @@ def test_auto_reads_the_shape_of_the_data():
     def chosen(*extra):
         return choose_head(inspect_splits({"train": [*documents(50), *extra * 5]}))
 
+    names = [f"名{chr(0x4E00 + number)}" for number in range(30)]
+    half = [labelled(name + "台灯", *[("brand", name)] * (copy % 2)) for name in names for copy in range(6)]
+    assert choose_head(inspect_splits({"train": half}))[1]["negative_rate"] > 0
     assert chosen(labelled("岚屿的台灯", ("goods", "岚屿", "台灯")))[0] == "w2ner"
     assert chosen(labelled("岚屿台灯", ("goods", "岚屿台灯"), ("brand", "岚屿")))[0] == "boundary-smoothing"
     assert chosen(labelled("岚屿台灯", ("goods", "岚屿"), ("brand", "岚屿")))[0] == "global-pointer"

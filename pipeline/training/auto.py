@@ -8,6 +8,7 @@ from .spec import TrainSpec
 
 _RARE = 0.01  # a share of the entities too small to choose a head by
 _MANY_TYPES = 24
+_INCOMPLETE = 0.75  # of the entities labelled
 _HIGH_EFFORT = {"teachers": 3, "perturbation": 0.3}
 _CANDIDATES = 0.35  # a span head offers all that is this likely, and the calibrated score decides
 
@@ -30,6 +31,9 @@ def choose_paradigm(statistics: Statistics) -> tuple[str, str]:
 
 def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
     """The paradigm, settings for its head, and the reason."""
+    if (coverage := inspection.missing.coverage) < _INCOMPLETE:
+        reason = f"only about {coverage:.0%} of the entities seem to be labelled, and negative sampling bears that"
+        return "biaffine", {"negative_rate": 0.35}, reason
     paradigm, reason = choose_paradigm(next(iter(inspection.splits.values())))
     if paradigm in ("crf", "w2ner"):
         return paradigm, {}, reason

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ...models.encoders.base import DTYPES
+from .adamw import MOMENTS, ClippedAdamW
 from .noise import Noise
 from .objective import Objective, Place, Step
 from .options import Options
 from .schedule import parameter_groups
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def choose_precision(options: Options, device: torch.device) -> str:
@@ -49,20 +49,19 @@ def _deepspeed(device: torch.device) -> Any:
 
 class Engine:
     def __init__(self, objective: Objective, options: Options, place: Place) -> None:
-        self.zero, self.clip, self.precision = options.zero, options.clip, choose_precision(options, place.device)
+        self.zero, self.rank, self.precision = options.zero, place.rank, choose_precision(options, place.device)
         self.noise = Noise(objective.network, options.masking or 0, options.perturbation or 0)
         self.parameters = {name: each for name, each in objective.named_parameters() if each.requires_grad}
-        self._trained = list(self.parameters.values())
-        self.optimiser: Any = torch.optim.AdamW(
-            parameter_groups(objective, options), weight_decay=options.weight_decay, eps=1e-6, fused=True
+        groups, settings = parameter_groups(objective, options), {"weight_decay": options.weight_decay, "eps": 1e-6}
+        self.optimiser: Any = (
+            torch.optim.AdamW(groups, fused=True, **settings)  # ZeRO puts its shards in, and clips them itself
+            if options.zero
+            else ClippedAdamW(groups, clip=options.clip, **settings)
         )
-        own_clipping = not options.zero and self.precision != "fp16"
-        if own_clipping:
-            self.optimiser.register_step_pre_hook(self._clip)
         config = {
             "train_micro_batch_size_per_gpu": 1,  # DeepSpeed only counts with it
             "gradient_accumulation_steps": self.noise.count,
-            "gradient_clipping": 0.0 if own_clipping else options.clip,
+            "gradient_clipping": options.clip if options.zero else 0.0,
             "zero_optimization": {
                 "stage": options.zero,
                 "reduce_bucket_size": 25_000_000,
@@ -75,6 +74,8 @@ class Engine:
         module = _Mixed(objective, place.device, self.precision).train()
         self.engine = self.deepspeed.initialize(model=module, optimizer=self.optimiser, config=config)[0]
         self.engine.enable_backward_allreduce = place.ranks > 1 or options.zero > 0
+        if not options.zero:
+            self.engine.zero_grad = self.optimiser.zero_grad  # its own walks the whole module tree at every step
         if options.zero < 3:
             objective.network.encoder.capture()
 
@@ -90,44 +91,52 @@ class Engine:
             losses.append(loss.detach())
         return losses[0]
 
-    def _clip(self, *_: Any) -> None:
-        """Has the fused update scale the gradients as it reads them, and skip a step whose norm is not finite."""
-        gradients = [each.grad for each in self._trained if each.grad is not None]
-        norm = torch.stack(torch._foreach_norm(gradients)).norm()
-        self.optimiser.grad_scale = (norm / self.clip).clamp(min=1)
-        self.optimiser.found_inf = (~norm.isfinite()).float()
-
     def gathered(self) -> AbstractContextManager[None]:
         """Inside, the parameters are whole under every ZeRO stage. All ranks must enter."""
         return self.deepspeed.zero.GatheredParameters(list(self.engine.module.parameters()), enabled=self.zero == 3)
 
-    def moments(self, steps: int) -> dict[str, Tensor]:
-        """The optimiser's state after so many steps, whole and on the host. All ranks must call this."""
-        state = {}
-        for name, parameter in self.parameters.items():
-            if self.zero:
-                whole = self.deepspeed.utils.safe_get_full_optimizer_state
-                own = {key: whole(parameter, key) for key in _MOMENTS} | {"step": torch.tensor(float(steps))}
-            else:
-                own = self.optimiser.state.get(parameter, {})  # empty until its task has had a step
-            state |= {f"{key}/{name}": value.to("cpu", copy=True) for key, value in own.items()}
-        return state
+    def moments(self) -> dict[str, Tensor]:
+        """The optimiser's state, whole and on the host. All ranks must call this."""
+        self._link_moments()
+        whole = self.deepspeed.utils.safe_get_full_optimizer_state if self.zero else self._own_moment
+        return {
+            f"{key}/{name}": whole(parameter, key).to("cpu", copy=True)
+            for name, parameter in self.parameters.items()
+            for key in MOMENTS
+        }
 
-    def restore(self, state: Mapping[str, Tensor], steps: int, sample: Step) -> None:
-        """Take on what `moments` gave. ZeRO lays out its shards in its first step, so it gets an idle one."""
+    def restore(self, moments: Mapping[str, Tensor], steps: int, sample: Step) -> None:
+        """Take on what `moments` gave after so many steps. ZeRO makes its shards in its first step: an idle one."""
         if self.zero:
             self.step(sample._replace(weight=0.0), pace=0.0)
-            for shard in self.optimiser.state.values():
-                shard["step"].fill_(steps)
+            self._link_moments()
+        for count in (
+            [shard["step"] for shard in self.optimiser.state.values()] if self.zero else [self.optimiser.steps]
+        ):
+            count.fill_(steps)
         for name, parameter in self.parameters.items():
-            if f"step/{name}" not in state:
-                continue
-            own = {key: state[f"{key}/{name}"].to(parameter.device, copy=True) for key in (*_MOMENTS, "step")}
-            if self.zero:
-                for key in _MOMENTS:
-                    self.deepspeed.utils.safe_set_full_optimizer_state(parameter, own[key], key)
-            else:
-                self.optimiser.state[parameter] = own
+            for key in MOMENTS:
+                self._set_moment(parameter, key, moments[f"{key}/{name}"].to(parameter.device))
+
+    def _own_moment(self, parameter: Tensor, key: str) -> Tensor:
+        return self.optimiser.state[parameter][key]
+
+    def _set_moment(self, parameter: Any, key: str, whole: Tensor) -> None:
+        if self.zero == 3:
+            size = parameter.ds_tensor.numel()
+            shard = whole.flatten()[self.rank * size :][:size]
+            padded = functional.pad(shard, (0, size - len(shard)))
+            self.deepspeed.utils.safe_set_local_optimizer_state(parameter, padded, key)
+        elif self.zero:
+            self.deepspeed.utils.safe_set_full_optimizer_state(parameter, whole, key)
+        else:
+            self._own_moment(parameter, key).copy_(whole)
+
+    def _link_moments(self) -> None:
+        """ZeRO-1 and 2 tie parameters to their moments when only the first parameter group has any, so do it again."""
+        if self.zero in (1, 2):
+            self.engine.optimizer._hp_optimizer_states_linked = False
+            self.engine.optimizer._lazy_init_hp_params_optimizer_state()
 
     def close(self) -> None:
         self.engine.destroy()

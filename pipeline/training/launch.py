@@ -136,14 +136,13 @@ def _trainer(
     datasets: Mapping[str, Any] | None,
     scratch: str,
 ) -> Any:
-    from pyarrow.fs import FSSpecHandler, PyFileSystem
     from ray.train import FailureConfig, RunConfig, ScalingConfig
     from ray.train.torch import TorchConfig, TorchTrainer
 
     from .loopback import LoopbackConfig
+    from .reach import filesystem
 
     folder = config["session"].folder
-    filesystem, inner = storage.locate(folder)
     return TorchTrainer(
         _work,
         train_loop_config=config,
@@ -155,8 +154,8 @@ def _trainer(
         ),
         run_config=RunConfig(
             name=f"{posixpath.basename(folder)}-{config['lane']}",
-            storage_path=inner,
-            storage_filesystem=PyFileSystem(FSSpecHandler(filesystem)) if storage.is_remote(folder) else None,
+            storage_path=storage.locate(folder)[1],
+            storage_filesystem=filesystem(folder) if storage.is_remote(folder) else None,
             failure_config=FailureConfig(max_failures=options.retries, controller_failure_limit=options.retries),
         ),
         datasets=dict(datasets or {}),
@@ -173,6 +172,5 @@ def _explained(failures: Sequence[Exception], output: str, options: Options) -> 
     cause = str(failures[0]).strip() if failures else "its workers were told to stop"
     if "Unable to set up cluster storage" in cause:
         return InputError(f"{output}: the cluster's workers can't see this folder; give an s3:// or a shared one")
-    return TrainingFailed(
-        f"training failed after {options.retries} retries; the same command resumes it. {cause.splitlines()[-1]}"
-    )
+    last = storage.redact(cause.splitlines()[-1])
+    return TrainingFailed(f"training failed after {options.retries} retries; the same command resumes it. {last}")

@@ -96,10 +96,14 @@ class Loop:
             if self.judge:
                 self.judge.follow(min(1.0, _AVERAGE_STEPS / memory) if memory else 1.0)
 
-    def _close_epoch(self, began: float) -> None:
+    def _mean_losses(self) -> torch.Tensor:
+        losses = self.losses / self.place.ranks
         if self.place.ranks > 1:
-            distributed.all_reduce(self.losses)
-        losses = self.losses.cpu() / self.place.ranks
+            distributed.all_reduce(losses)
+        return losses.cpu()
+
+    def _close_epoch(self, began: float) -> None:
+        losses = self._mean_losses()
         seconds, finite, epoch = time.perf_counter() - began, losses[losses.isfinite()], len(self.history) + 1
         if 2 * len(finite) < len(losses):
             raise InputError(f"the loss stopped being a number in epoch {epoch}; lower --learning-rate")
@@ -129,12 +133,12 @@ class Loop:
             self._saved = time.monotonic()
 
     def _save(self, engine: Engine) -> None:
-        moments = engine.moments(self.step)
+        moments, losses = engine.moments(), self._mean_losses()
         with engine.gathered():
             weights = self.objective.state_dict() if self.judge else {}
             weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
         if self.judge:
-            tensors = {"weights": weights, "moments": moments, "epoch": {"losses": self.losses}} | self.judge.state()
+            tensors = {"weights": weights, "moments": moments, "epoch": {"losses": losses}} | self.judge.state()
             checkpoints.write(
                 self.checkpoint, checkpoints.Checkpoint({"step": self.step, "history": self.history}, tensors)
             )

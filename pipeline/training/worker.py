@@ -42,7 +42,7 @@ def work(config: dict[str, Any]) -> None:
         except Exception as error:
             if isinstance(error, OSError) or distributed.get_world_size() > 1:
                 raise  # the storage or another worker may have failed, so Ray Train starts us again
-            outcome = {"error": traceback.format_exc(), "refused": False}
+            outcome = {"error": storage.redact(traceback.format_exc()), "refused": False}
             if isinstance(error, torch.OutOfMemoryError):
                 outcome = {"error": "the GPU has too little memory for this run; lower --batch-size", "refused": True}
         if first or "error" in outcome:
