@@ -200,7 +200,7 @@ def test_negative_sampling_draws_afresh_in_proportion_to_length():
     torch.manual_seed(0)
     loss, band = SpanLoss(LossConfig(negative_rate=0.35), "a", 8), band_of([30, 1, 10], 8)
     target = loss.target(cells_of((2, 1, 0), (30, 0, 0)), band)
-    draws = torch.stack([loss.counted(torch.rand(41, 8), target, band) for _ in range(400)])
+    draws = torch.stack([loss.counted(torch.rand(41, 8, 1), target, band)[..., 0] for _ in range(400)])
     assert draws[:, 2, 1].all() and torch.equal(draws.any(0), band.valid)
     assert [part.sum((1, 2)).unique().tolist() for part in draws.split([30, 1, 10], 1)] == [[1 + 11], [1], [4]]
 

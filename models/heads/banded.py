@@ -65,5 +65,5 @@ class BandedHead(Head, ABC):
         if not self.loss.config.smoothing:
             return found
         # A certain entity was taught only the mass that smoothing left it, which depends on its neighbours.
-        ratio = found.scores / (1 - self.loss.shares(found.starts, found.offsets, band).sum(1))
+        ratio = found.scores / self.loss.shares(found.starts, found.offsets, band)[:, 0]
         return found._replace(scores=ratio * (1 + ratio**_KNEE) ** (-1 / _KNEE))
