@@ -51,9 +51,8 @@ def main() -> None:
     else:
         plain = load(options.model, options.device, "fp32")
         expected, one = found(plain, texts), plain.extract
-    print(
-        f"reference: {len(expected):,} entities in {len(texts):,} texts; one text {milliseconds(one, texts[:50]):.1f} ms"
-    )
+    latency = milliseconds(one, texts[:50])
+    print(f"reference: {len(expected):,} entities in {len(texts):,} texts; one text {latency:.1f} ms")
     for precision in options.precisions:
         model = load(options.model, options.device, precision)
         ours = found(model, texts)

@@ -35,8 +35,8 @@ class Recipe(Settings):
     head: AnyHead
     descriptions: dict[str, str] = Field(default_factory=dict)  # of the types
     tasks: Tasks | None = None
-    window: int | None = Field(None, ge=4)  # tokens of text
-    overlap: int | None = Field(None, ge=2)
+    window: int | None = Field(default=None, ge=4)  # tokens of text
+    overlap: int | None = Field(default=None, ge=2)
 
 
 class Calibration(Settings):

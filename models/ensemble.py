@@ -24,7 +24,7 @@ _FORMS = '{"vote": ["a", "b", "c"]} or {"spans": "a", "types": "b"}, with the na
 class Config(Settings):
     """`ensemble.json`. The members are folders beside it."""
 
-    vote: tuple[Subfolder, ...] = Field((), max_length=63)
+    vote: tuple[Subfolder, ...] = Field(default=(), max_length=63)
     spans: Subfolder | None = None
     types: Subfolder | None = None
 
@@ -115,7 +115,7 @@ def retype(spans: Spans, typed: Spans) -> Spans:
     ranked = np.lexsort((differ, -shares))
     ranked = ranked[((one < len(spans)) & (other >= len(spans)) & (shares > 0.5))[ranked]]
     best = [ranked[np.unique(side[ranked], return_index=True)[1]] for side in (one, other)]
-    pairs = np.intersect1d(*best)
+    pairs = np.intersect1d(best[0], best[1])
     one, other = one[pairs[differ[pairs]]], other[pairs[differ[pairs]]]
     types, scores = spans.types.copy(), spans.scores.copy()
     types[one], scores[one] = both.types[other], np.minimum(scores[one], both.scores[other])

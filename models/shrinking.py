@@ -60,7 +60,7 @@ def shrink(teacher: Encoder, config: bert.Config, sample: Batch) -> bert.Bert:
 def _shrink_block(
     own: bert.Block, block: bert.Block, hidden: Tensor, inputs: Tensor, layout: Layout, channels: Tensor
 ) -> Tensor:
-    seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # each module's input and output
+    seen: dict[nn.Module, Any] = {}  # each module's input and output
     hooks = [each.register_forward_hook(lambda m, i, o: seen.update({m: (i[0], o)})) for each in block.children()]
     block(inputs, layout)
     for hook in hooks:

@@ -1,11 +1,13 @@
 """New texts from pieces of old ones, on which a teacher shows what it does with unseen mentions and contexts."""
 
+import math
+
 import numpy as np
 
 from .ragged import bounds_of, ranges, row_at, rows_of
 from .texts import Texts, is_space, to_strings
 
-_PIECE_UNITS = (3, 24)  # the range of a text's mean piece
+_LOG_PIECE_UNITS = (math.log(3), math.log(24))  # the range of a text's mean piece
 _SWAPPED = (0.1, 0.7)  # the range of the share of a text's pieces that are replaced
 _FLUENT = 0.6  # the share of replacements that follow the same character in their own text
 _NOISE = 0.02  # the share of Chinese characters that are replaced by any other
@@ -22,7 +24,7 @@ def splice(texts: Texts, chars: int, random: np.random.Generator) -> Texts:
     bases = random.choice(filled, -(-chars * len(filled) // len(texts.points)))
     counts = np.diff(bounds)[bases]
     units, text = ranges(bounds[bases], counts), rows_of(counts)
-    opens = random.random(len(units)) * np.exp(random.uniform(*np.log(_PIECE_UNITS), len(bases)))[text] < 1
+    opens = random.random(len(units)) * np.exp(random.uniform(*_LOG_PIECE_UNITS, len(bases)))[text] < 1
     opens[bounds_of(counts)[:-1]] = True
     firsts = np.flatnonzero(opens)
     starts, lengths, text = units[firsts], np.diff(firsts, append=len(units)), text[firsts]

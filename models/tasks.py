@@ -65,13 +65,13 @@ def similarity(examples: Examples, domain: Corpus) -> np.ndarray:
 
 class _Reversal(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, strength: float) -> Tensor:
-        context.strength = strength
+    def forward(ctx: Any, inputs: Tensor, strength: float) -> Tensor:
+        ctx.strength = strength
         return inputs.view_as(inputs)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return gradients[0] * -context.strength, None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0] * -ctx.strength, None
 
 
 def reverse_gradient(inputs: Tensor, strength: float = 1.0) -> Tensor:

@@ -30,9 +30,7 @@ class Texts:
 
     @classmethod
     def of(cls, strings: pa.Array | Sequence[str]) -> Self:
-        array = (
-            strings.cast(pa.large_string()) if isinstance(strings, pa.Array) else pa.array(strings, pa.large_string())
-        )
+        array = pa.array(strings, pa.large_string())
         offsets = byte_bounds(array)
         joined = str(memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]], "utf-8")
         points = np.frombuffer(joined.encode("utf-32-le"), np.uint32)

@@ -128,7 +128,7 @@ def _missing(annotations: Annotations, first: int) -> Missing:
                 "type": annotations.type_names[np.bincount(annotations.types[codes == words[at]]).argmax()],
                 "labelled": int(labelled[at]),
                 "unlabelled": int(unlabelled[at]),
-                "id": annotations.documents[row].id,
+                "id": annotations.documents[int(row)].id,
                 "start": int(start - texts.bounds[row]),
             }
         )
@@ -189,7 +189,7 @@ def _label_warnings(annotations: Annotations, statistics: Statistics, splits: Ma
     points = annotations.texts.points
     padded = np.flatnonzero(is_space(points[annotations.starts]) | is_space(points[annotations.ends - 1]))
     if len(padded):
-        where = annotations.documents[annotations.rows[padded[0]]].id
+        where = annotations.documents[int(annotations.rows[padded[0]])].id
         warnings.append(f"entities that begin or end with white space: {len(padded):,}, as in record {where}")
     return warnings
 

@@ -118,13 +118,13 @@ def _rooted(output: str) -> Any:
         protocol = "output"
         cachable = False
 
-        def glob(self, path: str, maxdepth: int | None = None, **options: Any) -> list[str]:
-            table = self._strip_protocol(path).lstrip("/").partition("/")[0]
+        def glob(self, path: str, maxdepth: int | None = None, **options: Any) -> Any:
+            table = str(self._strip_protocol(path)).lstrip("/").partition("/")[0]
             files = storage.list_files(storage.join(output, table))
             return [f"/{table}/{file.name}" for file in files if file.name.endswith(".parquet")]
 
         def _join(self, path: str) -> str:
-            return f"{self.path}/{self._strip_protocol(path).lstrip('/')}"
+            return f"{self.path}/{str(self._strip_protocol(path)).lstrip('/')}"
 
     filesystem, root = storage.locate(output)
     return Output(root, filesystem)

@@ -26,10 +26,10 @@ _SCALE = 0.05  # of new embeddings: about BERT's, so that the same features suit
 
 class Config(EncoderConfig):
     kind: str = "characters"
-    width: int = Field(128, ge=1)
+    width: int = Field(default=128, ge=1)
     cased: bool = False
-    dropout: float = Field(0.4, ge=0, lt=1)
-    bigram_dropout: float = Field(0.3, ge=0, lt=1)  # the share of bigrams that training takes for unknown
+    dropout: float = Field(default=0.4, ge=0, lt=1)
+    bigram_dropout: float = Field(default=0.3, ge=0, lt=1)  # the share of bigrams that training takes for unknown
     # Chosen from the data.
     vocabulary: int = 0
     bigrams: tuple[int, ...] | None = None  # first id * vocabulary + second id, ascending

@@ -34,11 +34,13 @@ class _Product:
         product: Any = torch._scaled_mm
         return product(inputs, self.weight.T, *self.unscales, self.bias, out_dtype=self.bias.dtype, use_fast_accum=True)
 
-    def onto(self, inputs: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-        """Two terms whose sum is the product plus `residual`. A half-precision product can add that for free."""
+    def add_norm(
+        self, inputs: Tensor, residual: Tensor, norm: nn.LayerNorm, scale: float | None
+    ) -> tuple[Tensor, Tensor]:
+        """`norm` of the product plus `residual`, which a half-precision product can add for free."""
         if self.scale is None:
-            return residual.addmm_(inputs, self.weight.T), self.bias
-        return self(inputs), residual
+            return add_norm(residual.addmm_(inputs, self.weight.T), self.bias, norm, scale)
+        return add_norm(self(inputs), residual, norm, scale)
 
     def gelu(self, inputs: Tensor, scale: float | None) -> Tensor:
         if scale is None:
@@ -78,6 +80,6 @@ class Fused(Encoder):
             for (qkv, mix, up, down, mix_norm, down_norm), scale in zip(blocks, scales[1:], strict=True):
                 heads = qkv(inputs).view(len(inputs), 3, self.config.heads, -1)
                 mixed = attend(heads, layout.bounds, layout.longest, mix.scale)
-                hidden, inputs = add_norm(*mix.onto(mixed, hidden), mix_norm, up.scale)
-                hidden, inputs = add_norm(*down.onto(up.gelu(inputs, down.scale), hidden), down_norm, scale)
+                hidden, inputs = mix.add_norm(mixed, hidden, mix_norm, up.scale)
+                hidden, inputs = down.add_norm(up.gelu(inputs, down.scale), hidden, down_norm, scale)
         return hidden

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch._utils import _unflatten_dense_tensors as unflatten
 
 from ..batches import Layout, upload
 from ..ragged import bounds_of
@@ -34,7 +35,7 @@ class _Ticket:
 
 class Graphs:
     def __init__(self, blocks: nn.ModuleList) -> None:
-        self.blocks, self.weights = blocks, list(blocks.parameters())
+        self.blocks, self.weights = blocks, list[Tensor](blocks.parameters())
         self.gradients = self.weights[0].new_empty(sum(weight.numel() for weight in self.weights))
         self.recordings: dict[tuple[Any, ...], _Recording] = {}
         self.halves: dict[torch.dtype, dict[Tensor, Tensor]] = {}
@@ -72,7 +73,7 @@ class Graphs:
         inputs = like.new_zeros(layout.tokens, like.shape[1])
 
         half = self._half_copies(precision)
-        places = torch._utils._unflatten_dense_tensors(self.gradients, self.weights)
+        places = unflatten(self.gradients, self.weights)
 
         def forward() -> tuple[Tensor, list[Tensor]]:
             # Aliases of the weights, since the weights' own gradient hooks belong to another stream.
@@ -121,20 +122,20 @@ def _power_of_two(least: int) -> int:
 
 class _Replay(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, graphs: Graphs, recording: _Recording, hidden: Tensor, *weights: Tensor) -> Tensor:
-        context.graphs, context.recording, context.ticket = graphs, recording, _Ticket()
-        graphs.ticket = weakref.ref(context.ticket)
+    def forward(ctx: Any, graphs: Graphs, recording: _Recording, hidden: Tensor, *weights: Tensor) -> Tensor:
+        ctx.graphs, ctx.recording, ctx.ticket = graphs, recording, _Ticket()
+        graphs.ticket = weakref.ref(ctx.ticket)
         recording.inputs[: len(hidden)] = hidden
         recording.forward.replay()
         return recording.outputs[: len(hidden)].clone()
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        graphs, recording, tokens = context.graphs, context.recording, len(gradients[0])
-        del context.ticket
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        graphs, recording, tokens = ctx.graphs, ctx.recording, len(gradients[0])
+        del ctx.ticket
         recording.output_gradient[:tokens] = gradients[0]
         recording.output_gradient[tokens:] = 0
         recording.backward.replay()
         # Copies, since autograd may keep them as `.grad` while the next replay writes over the originals.
-        weights = torch._utils._unflatten_dense_tensors(graphs.gradients.clone(), graphs.weights)
+        weights = unflatten(graphs.gradients.clone(), graphs.weights)
         return None, None, recording.input_gradient[:tokens].clone(), *weights

@@ -15,7 +15,7 @@ from .base import Encoded, Head
 
 class Config(BandedConfig):
     kind: str = "additive"
-    size: int = Field(192, ge=1)
+    size: int = Field(default=192, ge=1)
 
     def build(self, slot: Slot) -> Head:
         return Additive(self, slot)

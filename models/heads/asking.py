@@ -25,8 +25,8 @@ class QuestionsConfig(ShapeConfig, ABC):
 
     question: Literal["auto", "name", "template", "description"] = "auto"
     template: str | None = None  # with {name} or {description} in it
-    examples: int = Field(3, ge=0)  # common mentions in the training texts, which are then saved in the model
-    dropout: float = Field(0.1, ge=0, lt=1)
+    examples: int = Field(default=3, ge=0)  # common mentions in the training texts, which are then saved in the model
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     # As they are asked, by type.
     questions: dict[str, str] = Field(default_factory=dict)
     gap_questions: dict[str, str] = Field(default_factory=dict)

@@ -22,8 +22,8 @@ _KNEE = 16  # how sharply a score with its smoothing undone bends towards 1
 
 class BandedConfig(ShapeConfig, LossConfig, ABC):
     relative_position: bool = True
-    dropout: float = Field(0.1, ge=0, lt=1)
-    threshold: float = Field(0.5, gt=0, lt=1)  # the least probability of a span's type, against "none"
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    threshold: float = Field(default=0.5, gt=0, lt=1)  # the least probability of a span's type, against "none"
 
     def fitted(self, corpus: Corpus) -> Self:
         self.check_types(list(self.label_weights), corpus.types)

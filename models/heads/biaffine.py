@@ -13,9 +13,9 @@ from .base import Encoded, Head
 
 class Config(BandedConfig):
     kind: str = "biaffine"
-    size: int = Field(150, ge=1)  # of the start and end projections
-    width_size: int = Field(25, ge=1)
-    dropout: float = Field(0.2, ge=0, lt=1)
+    size: int = Field(default=150, ge=1)  # of the start and end projections
+    width_size: int = Field(default=25, ge=1)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
 
     def build(self, slot: Slot) -> Head:
         return Biaffine(self, slot)

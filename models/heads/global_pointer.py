@@ -16,10 +16,10 @@ from .rotary import rotate
 
 class Config(BandedConfig):
     kind: str = "global_pointer"
-    size: int = Field(64, ge=2, multiple_of=2)  # of a query or a key
+    size: int = Field(default=64, ge=2, multiple_of=2)  # of a query or a key
 
     def fitted(self, corpus: Corpus) -> Self:
-        return BandedConfig.fitted(self.where_open(loss="global-pointer"), corpus)
+        return super(Config, self.where_open(loss="global-pointer")).fitted(corpus)
 
     def build(self, slot: Slot) -> Head:
         return GlobalPointer(self, slot)

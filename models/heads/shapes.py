@@ -23,7 +23,7 @@ _WIDEST = 512
 class ShapeConfig(HeadConfig, ABC):
     """Whatever is None is chosen from the data."""
 
-    width: int | None = Field(None, ge=1)  # of the widest span, in tokens
+    width: int | None = Field(default=None, ge=1)  # of the widest span, in tokens
     overlap: Literal["flat", "nested", "any"] | None = None  # `any` lets spans cross
     nestings: tuple[tuple[str, str], ...] | None = None  # the (outer, inner) types that `nested` allows; None is all
     twins: bool | None = None  # one span may have several types

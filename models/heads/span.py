@@ -17,9 +17,9 @@ from .biaffine import WidthBias
 
 class Config(BandedConfig):
     kind: str = "span"
-    size: int = Field(256, ge=1)  # of the pooled states
-    width_size: int = Field(25, ge=1)
-    negatives: int | None = Field(100, ge=1)
+    size: int = Field(default=256, ge=1)  # of the pooled states
+    width_size: int = Field(default=25, ge=1)
+    negatives: int | None = Field(default=100, ge=1)
 
     def build(self, slot: Slot) -> Head:
         return Span(self, slot)

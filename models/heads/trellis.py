@@ -63,15 +63,15 @@ class _LogPartition(torch.autograd.Function):
     """The gradient of log Z is the marginals, which the messages give without a second walk along the chains."""
 
     @staticmethod
-    def forward(context: Any, emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
+    def forward(ctx: Any, emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
         left, right = messages(emissions.detach(), transitions.detach(), layout)
         reached = left + emissions
-        context.save_for_backward(reached, left, right, transitions, layout.position)
+        ctx.save_for_backward(reached, left, right, transitions, layout.position)
         return reached.logsumexp(2).sum()
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
-        reached, left, right, transitions, position = context.saved_tensors
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        reached, left, right, transitions, position = ctx.saved_tensors
         marginals = (reached + right).softmax(2) * gradients[0]
         # P(i before j) = P(j) * P(i | j), and the message into j is what normalises the latter.
         arrivals = marginals * (-left).exp() * (position > 0)[:, None, None]

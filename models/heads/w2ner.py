@@ -28,15 +28,15 @@ from .paths import Paths, links_of
 
 class Config(BandedConfig):
     kind: str = "w2ner"
-    size: int = Field(512, ge=2, multiple_of=2)  # of the BiLSTM's states, unless its input is narrower
-    channels: int = Field(96, ge=1)
-    fragments: int | None = Field(None, ge=1)  # the most in one entity
-    dropout: float = Field(0.33, ge=0, lt=1)
-    gapped: tuple[str, ...] | None = Field((), max_length=0)  # links do the work of gap types
+    size: int = Field(default=512, ge=2, multiple_of=2)  # of the BiLSTM's states, unless its input is narrower
+    channels: int = Field(default=96, ge=1)
+    fragments: int | None = Field(default=None, ge=1)  # the most in one entity
+    dropout: float = Field(default=0.33, ge=0, lt=1)
+    gapped: tuple[str, ...] | None = Field(default=(), max_length=0)  # links do the work of gap types
 
     def fitted(self, corpus: Corpus) -> Self:
         most = int(corpus.gold.pieces.max(initial=1))
-        return BandedConfig.fitted(self.where_open(fragments=most + (most > 1), gapped=()), corpus)
+        return super(Config, self.where_open(fragments=most + (most > 1), gapped=())).fitted(corpus)
 
     def build(self, slot: Slot) -> Head:
         return W2ner(self, slot)

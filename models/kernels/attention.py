@@ -1,4 +1,3 @@
-# pyright: reportArgumentType=false, reportIndexIssue=false
 """Attention within packed sequences, with an online softmax (Dao et al. 2022). A title is one block of work."""
 
 import torch

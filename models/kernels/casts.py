@@ -1,4 +1,3 @@
-# pyright: reportArgumentType=false
 """The last step of a kernel whose output feeds a matrix product."""
 
 import triton

@@ -1,4 +1,3 @@
-# pyright: reportArgumentType=false, reportIndexIssue=false
 """An FP8 matrix product that ends with the bias, GELU and the cast back to FP8, which cuBLAS can't do in one pass."""
 
 import triton

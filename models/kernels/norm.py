@@ -1,4 +1,3 @@
-# pyright: reportArgumentType=false, reportIndexIssue=false
 """Layer norm, fused with the sum before it and with the FP8 cast after it.
 
 Both functions return the result twice: in the weights' precision, and as the next product takes it. The latter is
@@ -83,7 +82,6 @@ def _embed_norm(
     width: tl.constexpr,
     block: tl.constexpr,
     rows: tl.constexpr,
-    one_row: tl.constexpr,
 ) -> None:
     row = (tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows))[:, None]
     column = tl.arange(0, block)[None, :]

@@ -1,4 +1,3 @@
-# pyright: reportArgumentType=false, reportIndexIssue=false, reportAssignmentType=false
 """GlobalPointer's banded products on the GPU, with the rotary embedding applied on the way in.
 
 One program multiplies a tile of starts with a block of ends, head after head. Only the distance between two tokens

@@ -1,4 +1,3 @@
-# pyright: reportArgumentType=false, reportIndexIssue=false
 """`heads/trellis.py` on the GPU: one program walks one chain of one sequence.
 
 A step reads the one before it back from memory, a tile of tags at a time, so a chain may have any number of tags.

@@ -16,8 +16,8 @@ warnings.filterwarnings("ignore", "RNN module weights are not part of single con
 
 class Config(LayerConfig):
     kind: str = "bilstm"
-    size: int = Field(128, ge=1)  # of each direction
-    dropout: float = Field(0.2, ge=0, lt=1)
+    size: int = Field(default=128, ge=1)  # of each direction
+    dropout: float = Field(default=0.2, ge=0, lt=1)
 
     def build(self, slot: Slot) -> Layer:
         return BiLstm(self, slot)

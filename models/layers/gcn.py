@@ -21,9 +21,9 @@ from .wording import WordList, WordListConfig
 
 class Config(WordListConfig):
     kind: str = "gcn"
-    rounds: int = Field(2, ge=1)
-    longest: int = Field(5, ge=2, le=16)  # tokens in a word
-    dropout: float = Field(0.1, ge=0, lt=1)
+    rounds: int = Field(default=2, ge=1)
+    longest: int = Field(default=5, ge=2, le=16)  # tokens in a word
+    dropout: float = Field(default=0.1, ge=0, lt=1)
 
     def build(self, slot: Slot) -> Layer:
         return Gcn(self, slot)

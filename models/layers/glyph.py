@@ -31,8 +31,8 @@ _USUAL_FONTS = (
 class Config(LayerConfig):
     kind: str = "glyph"
     font: str | None = None  # a font file with Chinese characters; by default a usual one of the system's
-    pixels: int = Field(16, ge=8, le=48)  # along each side
-    size: int = Field(64, ge=1)
+    pixels: int = Field(default=16, ge=8, le=48)  # along each side
+    size: int = Field(default=64, ge=1)
 
     def build(self, slot: Slot) -> Layer:
         return Glyph(self, slot)

@@ -12,10 +12,10 @@ from .base import Layer, LayerConfig
 
 class Config(LayerConfig):
     kind: str = "idcnn"
-    size: int = Field(128, ge=1)  # filters
-    blocks: int = Field(4, ge=1)
-    dilations: tuple[PositiveInt, ...] = Field((1, 1, 2), min_length=1)
-    dropout: float = Field(0.2, ge=0, lt=1)
+    size: int = Field(default=128, ge=1)  # filters
+    blocks: int = Field(default=4, ge=1)
+    dilations: tuple[PositiveInt, ...] = Field(default=(1, 1, 2), min_length=1)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
 
     def build(self, slot: Slot) -> Layer:
         return Idcnn(self, slot)

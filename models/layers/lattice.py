@@ -22,9 +22,9 @@ _WORD_GAIN = 10  # brings word embeddings to the scale of the encoder's output
 
 class Config(WordListConfig):
     kind: str = "lattice"
-    state: int = Field(100, ge=1)  # of each direction
-    longest: int = Field(5, ge=2, le=16)  # tokens in a word
-    dropout: float = Field(0.2, ge=0, lt=1)
+    state: int = Field(default=100, ge=1)  # of each direction
+    longest: int = Field(default=5, ge=2, le=16)  # tokens in a word
+    dropout: float = Field(default=0.2, ge=0, lt=1)
 
     def build(self, slot: Slot) -> Layer:
         return Lattice(self, slot)

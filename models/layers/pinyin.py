@@ -24,7 +24,7 @@ def han_rows(texts: Texts, tokens: Tokens) -> np.ndarray:
 
 class Config(LayerConfig):
     kind: str = "pinyin"
-    size: int = Field(64, ge=1)
+    size: int = Field(default=64, ge=1)
 
     def build(self, slot: Slot) -> Layer:
         return Pinyin(self, slot)

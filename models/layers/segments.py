@@ -17,7 +17,7 @@ _GAIN = 0.2  # every token gets one of four rows, so at a head's rate they would
 
 class Config(SegmentingConfig):
     kind: str = "segments"
-    size: int = Field(128, ge=1)  # of the pooled features
+    size: int = Field(default=128, ge=1)  # of the pooled features
 
     def build(self, slot: Slot) -> Layer:
         return Segments(self, slot)

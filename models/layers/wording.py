@@ -49,11 +49,11 @@ def word_of_each(tokens: Tokens, starts: np.ndarray, texts: Texts) -> np.ndarray
 
 
 class WordListConfig(SegmentingConfig):
-    size: int = Field(64, ge=1)  # of a word's embedding
-    min_count: int = Field(2, ge=1)  # a word of the training texts that is rarer is not learnt
-    word_dropout: float = Field(0.2, ge=0, lt=1)  # the share of words that training hides
+    size: int = Field(default=64, ge=1)  # of a word's embedding
+    min_count: int = Field(default=2, ge=1)  # a word of the training texts that is rarer is not learnt
+    word_dropout: float = Field(default=0.2, ge=0, lt=1)  # the share of words that training hides
     vectors: str | None = None  # a word2vec or GloVe text file
-    most_vectors: int = Field(100_000, ge=0)  # read from its top, besides those of the learnt words
+    most_vectors: int = Field(default=100_000, ge=0)  # read from its top, besides those of the learnt words
     # Chosen from the data. Case and width are folded.
     words: tuple[str, ...] | None = None
     learnt: int = 0  # the first so many `words` have embeddings of their own

@@ -24,8 +24,8 @@ class ModelSpec(Settings):
     precision: Precision = "auto"
     rules: Names = ()
     gpus: tuple[int, int] | None = None  # the fewest and the most; None takes those that the cluster has
-    actors_per_gpu: int | None = Field(None, ge=1, le=16)
-    wait: float = Field(WAIT_SECONDS, gt=0)
+    actors_per_gpu: int | None = Field(default=None, ge=1, le=16)
+    wait: float = Field(default=WAIT_SECONDS, gt=0)
 
     @field_validator("gpus", mode="before")
     @classmethod

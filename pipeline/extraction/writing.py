@@ -93,6 +93,6 @@ def _tally(column: pa.ChunkedArray, prefix: str) -> dict[str, int]:
 
 
 def _digests(texts: pa.ChunkedArray) -> np.ndarray:
-    from pandas.util import hash_array
+    from pandas.core.util.hashing import hash_array
 
     return hash_array(texts.fill_null(b"").to_numpy(), categorize=False)

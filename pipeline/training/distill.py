@@ -54,8 +54,9 @@ def distill(spec: DistillSpec, progress: launch.Progress | None = None) -> dict[
 
 class Distilling(Trial):
     def __init__(self, spec: DistillSpec) -> None:
-        self.spec, self.source = spec, Source.of(spec.model)
-        origin = identify(self.source.folder)
+        self.spec = spec
+        self.source = self.origin = Source.of(spec.model)
+        origin = identify(self.origin.folder)
         if storage.absolute(spec.output) == storage.absolute(spec.model):
             raise InputError(f"{spec.output}: this is the teacher; give the student another --output")
         if spec.paradigm:
@@ -76,7 +77,7 @@ class Distilling(Trial):
 
     def _labelled(self) -> tuple[Sequence[Document], Sequence[Document]]:
         """The training and dev documents. What the spec leaves out is found through the teacher's record."""
-        spec, file = self.spec, _first_member(self.source.folder) / RECORD
+        spec, file = self.spec, _first_member(self.origin.folder) / RECORD
         record = json.loads(file.read_bytes()) if file.is_file() else {}
         train: Sequence[Document] = []
         if spec.train:
@@ -102,7 +103,7 @@ class Distilling(Trial):
         return self.setup(get_device())
 
     def setup(self, device: torch.device) -> Setup:
-        spec, folder, random = self.spec, self.source.local(), np.random.default_rng(self.spec.seed)
+        spec, folder, random = self.spec, self.origin.local(), np.random.default_rng(self.spec.seed)
         guide = saving.read(_first_member(folder))
         guide.network.to(device)
         many = (folder / ENSEMBLE).is_file()

@@ -17,13 +17,13 @@ class DistillSpec(Options):
     encoding: str | None = None
 
     paradigm: str | None = None  # the student's
-    layers: int | None = Field(None, ge=1)
-    width: int | None = Field(None, ge=16, multiple_of=16)
-    inner_width: int | None = Field(None, ge=16, multiple_of=16)  # of the feed-forward layers
+    layers: int | None = Field(default=None, ge=1)
+    width: int | None = Field(default=None, ge=16, multiple_of=16)
+    inner_width: int | None = Field(default=None, ge=16, multiple_of=16)  # of the feed-forward layers
 
-    steps: int | None = Field(None, ge=1)
-    batch_tokens: int | None = Field(None, ge=64, le=262144)  # in a step, over all workers
-    batch_size: None = None  # a student's batches are counted in tokens
-    temperature: float = Field(2.0, gt=0, le=20)
-    hidden_weight: float = Field(1.0, gt=0)  # of the loss on the last hidden states
-    warmup: float = Field(0.05, ge=0, lt=1)
+    steps: int | None = Field(default=None, ge=1)
+    batch_tokens: int | None = Field(default=None, ge=64, le=262144)  # in a step, over all workers
+    batch_size: None = None  # pyright: ignore[reportIncompatibleVariableOverride]  # batches are counted in tokens
+    temperature: float = Field(default=2.0, gt=0, le=20)
+    hidden_weight: float = Field(default=1.0, gt=0)  # of the loss on the last hidden states
+    warmup: float = Field(default=0.05, ge=0, lt=1)

@@ -1,7 +1,7 @@
 """The student's shape and first weights."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -89,7 +89,13 @@ def _shape(spec: DistillSpec, guide: Model, attends: bool) -> bert.Config:
     theirs = guide.config.encoder
     if not isinstance(theirs, bert.Config):
         name, heads = getattr(theirs, "name", theirs.kind), max(1, guide.network.encoder.width // 64)
-        sizes = {"width": 64 * heads, "layers": 12, "heads": heads, "inner_width": 256 * heads, "positions": 512}
+        sizes: dict[str, Any] = {
+            "width": 64 * heads,
+            "layers": 12,
+            "heads": heads,
+            "inner_width": 256 * heads,
+            "positions": 512,
+        }
         theirs = bert.Config(name=name, vocabulary=guide.tokenizer.size, **sizes)
     size = theirs.width // theirs.heads
     width = spec.width or min(theirs.width, _WIDEST // size * size if attends else _EMBEDDINGS)

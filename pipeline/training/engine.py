@@ -16,6 +16,8 @@ from .objective import Objective, Place, Step
 from .options import Options
 from .schedule import parameter_groups
 
+_EPSILON = 1e-6
+
 
 def choose_precision(options: Options, device: torch.device) -> str:
     """The precision of the arithmetic. Weights and the optimiser's state are always fp32."""
@@ -43,7 +45,7 @@ def _deepspeed(device: torch.device) -> Any:
     import deepspeed
 
     # With no optional op marked as usable, none is probed for or compiled, and no compiler is needed.
-    vars(deepspeed.ops).setdefault("__compatible_ops__", {})
+    deepspeed.ops.__dict__.setdefault("__compatible_ops__", {})
     return deepspeed
 
 
@@ -52,11 +54,11 @@ class Engine:
         self.zero, self.rank, self.precision = options.zero, place.rank, choose_precision(options, place.device)
         self.noise = Noise(objective.network, options.masking or 0, options.perturbation or 0)
         self.parameters = {name: each for name, each in objective.named_parameters() if each.requires_grad}
-        groups, settings = parameter_groups(objective, options), {"weight_decay": options.weight_decay, "eps": 1e-6}
+        groups, decay = parameter_groups(objective, options), options.weight_decay
         self.optimiser: Any = (
-            torch.optim.AdamW(groups, fused=True, **settings)  # ZeRO puts its shards in, and clips them itself
+            torch.optim.AdamW(groups, eps=_EPSILON, weight_decay=decay, fused=True)  # ZeRO clips its shards itself
             if options.zero
-            else ClippedAdamW(groups, clip=options.clip, **settings)
+            else ClippedAdamW(groups, decay, _EPSILON, options.clip)
         )
         config = {
             "train_micro_batch_size_per_gpu": 1,  # DeepSpeed only counts with it

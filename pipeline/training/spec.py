@@ -30,11 +30,13 @@ class Auxiliary(Settings):
 
     data: str = Field(min_length=1)
     format: str | None = None
-    share: float | None = Field(None, gt=0, le=1)  # the chance that a step also has a batch of it
-    batch_size: int | None = Field(None, ge=1)
-    weight: float | None = Field(None, gt=0)  # of its loss
+    share: float | None = Field(default=None, gt=0, le=1)  # the chance that a step also has a batch of it
+    batch_size: int | None = Field(default=None, ge=1)
+    weight: float | None = Field(default=None, gt=0)  # of its loss
     similarity: Literal["filter", "weight", "off"] | None = None  # how likeness to the main task's texts counts
-    keep: float | None = Field(None, gt=0, le=1)  # the share of its texts to use, the most like the main task's first
+    keep: float | None = Field(
+        default=None, gt=0, le=1
+    )  # the share of its texts to use, the most like the main task's first
     descriptions: dict[str, str] = Field(default_factory=dict)
 
 
@@ -46,8 +48,10 @@ class Experiment(Options):
     format: str | None = None
     encoding: str | None = None
     auxiliary: Annotated[tuple[Annotated[Auxiliary, _bare("data")], ...], _one_or_more] = ()
-    augment: float | None = Field(None, ge=0, le=20)  # copies of the training data with its mentions swapped
-    teachers: int | None = Field(None, ge=0, le=15)  # models that are trained first, to label more texts by vote
+    augment: float | None = Field(default=None, ge=0, le=20)  # copies of the training data with its mentions swapped
+    teachers: int | None = Field(
+        default=None, ge=0, le=15
+    )  # models that are trained first, to label more texts by vote
 
     init: str | None = None  # a model to start from
     effort: Literal["normal", "high"] = "normal"
@@ -68,5 +72,5 @@ class TrainSpec(Experiment):
 
 class CompareSpec(Experiment):
     paradigm: Annotated[tuple[Paradigm, ...], _one_or_more] = Field(min_length=1)
-    seeds: int = Field(3, ge=1, le=100)  # how many, counting from `seed`
-    parallel: int | None = Field(None, ge=1)  # runs at a time; by default as many as the GPUs allow
+    seeds: int = Field(default=3, ge=1, le=100)  # how many, counting from `seed`
+    parallel: int | None = Field(default=None, ge=1)  # runs at a time; by default as many as the GPUs allow
