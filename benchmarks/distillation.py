@@ -61,7 +61,8 @@ def distil(options: argparse.Namespace, teachers: dict[str, str], output: Path) 
                 done[runs[index]] = trials[index].output, record
                 curve = " ".join(f"{100 * epoch['f1']:.1f}/{epoch['loss']:.3f}" for epoch in record["history"])
                 stepping = sum(epoch["seconds"] for epoch in record["history"])
-                print(*runs[index], f"{stepping:.0f} of {record['seconds']:.0f} s; dev F1/loss {curve}", flush=True)
+                times = f"{stepping:.0f} of {record['seconds']:.0f} s"
+                print(*runs[index], f"{times}; dev F1/loss {curve}; F1 lost {record['f1_lost']}", flush=True)
             elif "error" in status:
                 print(*runs[index], "failed:", status["error"], flush=True)
             if time.monotonic() - began > options.seconds:
@@ -96,7 +97,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="for each student; by default as `spanmill distill`")
     parser.add_argument("--parallel", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=480, help="for all distilling; measuring comes after")
-    parser.add_argument("--precisions", nargs="+", default=["fp16", "fp8", "int8"])
+    parser.add_argument("--precisions", nargs="*", default=["fp16", "fp8", "int8"])
     parser.add_argument("--cores", type=int, default=2, help="for speeds on the CPU")
     parser.add_argument("--output", type=Path, help="keep the students here")
     parser.add_argument("--results", type=Path, help="append each row to this JSON Lines file")

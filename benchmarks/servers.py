@@ -124,7 +124,12 @@ def _serve(nodes: list[dict[str, Any]], api: bool) -> None:
         stack.enter_context(cluster.confined(lean=not api))
         ray = Cluster(initialize_head=True, head_node_args=common | head | nodes[0])
         stack.callback(ray.shutdown)
-        running = [ray.head_node, *(ray.add_node(**common, **node) for node in nodes[1:])]
+
+        def add(index: int, wait: bool = True) -> Any:
+            """In a shared folder, one node would unpack a job's files over those that another is running from."""
+            return ray.add_node(wait, temp_dir=f"{Path.home()}/{index}", **common, **nodes[index])
+
+        running = [ray.head_node, *map(add, range(1, len(nodes)))]
         started = {
             "address": ray.address,
             "api": f"http://127.0.0.1:{head['dashboard_port']}" if api else None,
@@ -133,7 +138,7 @@ def _serve(nodes: list[dict[str, Any]], api: bool) -> None:
         print(json.dumps(started), file=answers, flush=True)
         for index in map(int, sys.stdin):
             ray.remove_node(running[index], allow_graceful=False)
-            running[index] = ray.add_node(wait=False, **common, **nodes[index])
+            running[index] = add(index, wait=False)
             print(file=answers, flush=True)
 
 

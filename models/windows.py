@@ -90,11 +90,7 @@ def merge(found: Spans, window: np.ndarray, windows: Windows) -> Spans:
     if not len(crossing):
         return found[owned]
     # Few entities cross a seam, so those, and whatever touches them, are settled one by one.
-    depth = np.zeros(windows.ends[-1] + 1, np.int32)
-    np.add.at(depth, first[crossing], 1)
-    np.add.at(depth, last[crossing], -1)
-    covered = np.append(0, np.cumsum(np.cumsum(depth) > 0))
-    near = covered[last] > covered[first]
+    near = np.searchsorted(np.sort(first[crossing]), last) > np.searchsorted(np.sort(last[crossing]), first, "right")
     return Spans.join([found[owned & ~near], _settle(found[near], window[near], owned[near], windows)])
 
 

@@ -50,7 +50,8 @@ def test_the_demo_extracts_its_corpus_well_over_an_earlier_run(sample, tmp_path)
     }
     assert len(found) == result["entities"]
     assert 2 * len(gold & found) / (len(gold) + len(found)) > 0.95
-    assert {(1, "product", ((6, 8), (12, 14))), (3, "place", ((12, 15),))} <= found
+    gapped = {each for each in gold if len(each[2]) > 1}
+    assert len(gapped & found) > 0.9 * len(gapped) > 50
 
 
 def test_the_demo_leaves_another_folder_alone(tmp_path):

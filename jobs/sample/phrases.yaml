@@ -56,7 +56,7 @@ phrases:
   effect: 控油|保湿|温和|无香|清爽|修护|滋润|舒缓
   food: 绿茶|咖啡豆|坚果|猫粮|燕麦片|蜂蜜|大米|牛肉干
   taste: 有机|原味|低糖|特级|精选
-  gear: "{goods} | {goods} | {kind}{thing} | {kind}{thing} | {kind}<（{quality}）>{thing}"
+  gear: "{goods} | {kind}{thing} | {kind}<（{quality}）>{thing}"
   goods: 保温杯|数据线|台灯|充电宝|行李箱|双肩包|羽绒服|连衣裙|电饭煲|炒锅|收纳盒|瑜伽垫|加湿器|牛仔裤|枕头|雨伞
   kind: 无线|运动|电动|蓝牙|折叠|智能|露营|车载
   thing: 耳机|牙刷|音箱|键盘|手表|风扇|水壶|鼠标|支架|座椅

@@ -100,7 +100,7 @@ class _RayPool:
         context.max_consecutive_actor_init_deaths = 2 + self._fleet.actors
         # By reference, because Ray Data logs an operator's arguments.
         setup = [ray.put((assignment, self._engine, self._fleet, storage.credentials()))]
-        return self._fleet.map(dataset, Extract, (setup,), tasks=len(tasks), careful=careful)
+        return self._fleet.map(dataset, Extract, (setup,), tasks=len(tasks), careful=careful, batch_size=1)
 
 
 class Extract:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...models.batches import Batch, pack
+from ...models.batches import Batch
 from ...models.corpus import Corpus, to_tokens
 from ...models.ensemble import Ensemble
 from ...models.examples import Examples
@@ -50,12 +50,6 @@ class Lesson(NamedTuple):
 def guide_of(teacher: Model | Ensemble) -> Model:
     """The model whose tokenizer and hidden states a student takes on."""
     return guide_of(teacher.members[0]) if isinstance(teacher, Ensemble) else teacher
-
-
-def inputs_of(examples: Examples, which: np.ndarray, device: torch.device) -> Batch:
-    corpus, starts, lengths = examples.corpus, examples.windows.starts[which], examples.lengths[which]
-    questions = examples.network.head.questions
-    return pack(corpus.tokenizer, corpus.tokens.ids, starts, lengths, device, examples.features, questions)
 
 
 class Distillation(Objective):
@@ -119,7 +113,7 @@ class Distillation(Objective):
         order = random.permutation(len(own))
         for group in groups(self.network.cost(own.lengths[order]), max(tokens, 1)):
             which = order[group]
-            batch = inputs_of(own, which, self.guide.device)
+            batch = own.inputs(which, self.guide.device)
             states, logits, found = self._teach(theirs, which)
             gold = found if self.teacher is self.guide else own.gold(which, batch.windows)
             yield Lesson(batch, states, {"logits": torch.cat(logits)} if logits else head.targets(gold, batch.windows))
@@ -131,7 +125,7 @@ class Distillation(Objective):
         head: Any = network.head
         with torch.no_grad(), torch.autocast(guide.device.type, dtype, enabled=dtype is not None):
             for group in groups(network.cost(examples.lengths[which]), _TEACHER_TOKENS):
-                encoded = network.encode(inputs_of(examples, which[group], guide.device))
+                encoded = network.encode(examples.inputs(which[group], guide.device))
                 states.append(_one_copy(encoded))
                 if self.by_logits:
                     logits.append(head.project(encoded.hidden))
