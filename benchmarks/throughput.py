@@ -24,7 +24,7 @@ SPANMILL = [sys.executable, "-m", "spanmill.jobs"]
 
 
 def measured(command: list[Any]) -> dict[str, Any]:
-    """The command's JSON line, with the wall time, mean cores and peak memory of all of its processes."""
+    """The command's JSON lines as one, with the wall time, mean cores and peak memory of all of its processes."""
     began, cpu, peak = time.perf_counter(), {}, 0
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         job = psutil.Popen(list(map(str, command)), stdout=out, stderr=log)
@@ -41,10 +41,11 @@ def measured(command: list[Any]) -> dict[str, Any]:
         seconds = time.perf_counter() - began
         out.seek(0)
         log.seek(0)
-        lines = [line for line in out if line.startswith("{")]
+        lines = [line for line in out if line.startswith('{"')]
         if not lines:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()[-3000:]}")
-    return json.loads(lines[-1]) | {"wall": seconds, "cores": sum(cpu.values()) / seconds, "gigabytes": peak / 1e9}
+    result = {key: value for line in lines for key, value in json.loads(line).items()}
+    return result | {"wall": seconds, "cores": sum(cpu.values()) / seconds, "gigabytes": peak / 1e9}
 
 
 def corpus(options: argparse.Namespace, rows: int) -> Path:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from .spec import ModelSpec
 Extractor = Callable[[pa.ChunkedArray], Tables]
 
 _SMALL_MODEL = 40_000_000  # weights outside the embeddings; BERT-base has 85M
+_LOOKUP = re.compile(r"embed|\.words\.")
 
 
 class Engine(Protocol):
@@ -72,7 +74,8 @@ class ModelEngine:
         for file in self.folder.rglob("*.safetensors"):
             with file.open("rb") as stream:
                 header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
-            weights += sum(math.prod(about.get("shape", [0])) for name, about in header.items() if "embed" not in name)
+            shapes = (about.get("shape", [0]) for name, about in header.items() if not _LOOKUP.search(name))
+            weights += sum(map(math.prod, shapes))
         return 0 < weights < _SMALL_MODEL
 
     def portable(self) -> "ModelEngine":

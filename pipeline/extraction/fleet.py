@@ -75,7 +75,7 @@ def choose_fleet(spec: ModelSpec, engine: Engine) -> Fleet:
     if cluster.is_embedded():
         most = min(most, have.gpus)
     cores_a_gpu = min(node.get("CPU", 0) / node["GPU"] for node in _nodes() if node.get("GPU"))
-    automatic = max(1, min(_SMALL_ACTORS_A_GPU if engine.is_small else _ACTORS_A_GPU, int(cores_a_gpu // 2)))
+    automatic = max(1, min(_SMALL_ACTORS_A_GPU if engine.is_small else _ACTORS_A_GPU, int(0.75 * cores_a_gpu)))
     per_gpu = spec.actors_per_gpu or automatic
     return Fleet(most * per_gpu, 1, per_gpu, GPU_CALL_BYTES)
 

@@ -9,7 +9,8 @@ from .spec import TrainSpec
 _RARE = 0.01  # a share of the entities too small to choose a head by
 _MANY_TYPES = 24
 _INCOMPLETE = 0.75  # of the entities labelled
-_HIGH_EFFORT = {"teachers": 3, "perturbation": 0.3}
+_CAREFUL = {"perturbation": 0.3}  # which doubles the time of a step
+_HIGH_EFFORT = _CAREFUL | {"teachers": 3}
 _CANDIDATES = 0.35  # a span head offers all that is this likely, and the calibrated score decides
 
 
@@ -41,7 +42,6 @@ def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
 
 
 def with_effort(spec: TrainSpec) -> TrainSpec:
-    """High effort turns on the costly methods, unless the spec sets them itself."""
-    if spec.effort == "normal":
-        return spec
-    return spec.model_copy(update={name: value for name, value in _HIGH_EFFORT.items() if getattr(spec, name) is None})
+    """`auto` and high effort turn on the costly methods, unless the spec sets them itself."""
+    methods = _HIGH_EFFORT if spec.effort == "high" else _CAREFUL if spec.paradigm == "auto" else {}
+    return spec.model_copy(update={name: value for name, value in methods.items() if getattr(spec, name) is None})

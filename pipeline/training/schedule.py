@@ -39,7 +39,7 @@ def settled(options: AnyOptions, model: Model, examples: int, cost: float = 1) -
         "layer_decay": 0.9,
         "averaging": (options.epochs or epochs) / 10,
         "perturbation": 0.0,
-        "masking": 0.0 if pretrained else 0.05,
+        "masking": 0.1 if pretrained else 0.05,
     }
     return options.model_copy(
         update={name: value for name, value in defaults.items() if getattr(options, name) is None}
