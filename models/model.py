@@ -93,11 +93,16 @@ class Model(Extractor):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Inference at the model's precision."""
+        """Inference at the model's precision.
+
+        On a GPU each thread of the pool has its own stream, so no call may read a tensor that another has made.
+        Autocast's cache of weights would be such, since all threads share it.
+        """
         if self.network.training:
             self.network.eval()
         device, dtype = self.device, AUTOCAST.get(self.precision)
-        with torch.no_grad(), torch.autocast(device.type, dtype, enabled=dtype is not None), _current(device):
+        casting = torch.autocast(device.type, dtype, enabled=dtype is not None, cache_enabled=False)
+        with torch.no_grad(), casting, _current(device):
             yield
 
 

@@ -22,7 +22,7 @@ class Network(nn.Module):
     def __init__(self, tokenizer: Tokenizer, encoder: Encoder, layers: Sequence[Layer], head: Head) -> None:
         super().__init__()
         self.tokenizer, self.encoder, self.layers, self.head = tokenizer, encoder, nn.ModuleList(layers), head
-        self._descriptions: tuple[Tensor, Layout] | None = None
+        self._descriptions: Tensor | None = None
 
     @classmethod
     def assemble(
@@ -81,7 +81,7 @@ class Network(nn.Module):
         for layer in self.stack:
             hidden = layer(hidden, batch.copies, batch.features)
         summary = states.index_select(0, batch.inputs.bounds[:-1])
-        return Encoded(hidden, batch.windows, batch.copies, summary, batch.features, self._describe(hidden.device))
+        return Encoded(hidden, batch.windows, batch.copies, summary, batch.features, self.describe(hidden.device))
 
     def forward(self, batch: Batch, targets: Targets) -> Tensor:
         return self.head(self.encode(batch), targets)
@@ -90,13 +90,16 @@ class Network(nn.Module):
         self._descriptions = None
         return super().train(mode)
 
-    def _describe(self, device: torch.device) -> tuple[Tensor, Layout] | None:
-        if self._descriptions or not self.head.descriptions:
-            return self._descriptions
-        lengths = np.array([len(ids) for ids in self.head.descriptions])
-        batch = pack(self.tokenizer, np.concatenate(self.head.descriptions), bounds_of(lengths)[:-1], lengths, device)
-        described = self.encoder(batch, None).index_select(0, batch.text), batch.windows
-        if not self.training and not torch.is_grad_enabled():
-            wait(device)  # other threads will read it from their own streams
-            self._descriptions = described
-        return described
+    def describe(self, device: torch.device) -> tuple[Tensor, Layout] | None:
+        """The encoder's states for the head's descriptions, if it has any. Inference computes them once."""
+        if not self.head.descriptions:
+            return None
+        lengths, states = np.array([len(ids) for ids in self.head.descriptions]), self._descriptions
+        if states is None:
+            ids = np.concatenate(self.head.descriptions)
+            batch = pack(self.tokenizer, ids, bounds_of(lengths)[:-1], lengths, device)
+            states = self.encoder(batch, None).index_select(0, batch.text)
+            if not self.training and not torch.is_grad_enabled():
+                wait(device)  # other threads will read it from their own streams
+                self._descriptions = states
+        return states, Layout(lengths, device)

@@ -62,10 +62,11 @@ def tune(model: Model, device: torch.device, precision: str) -> Model:
 
 
 def _probe(model: Model) -> torch.Tensor:
-    """The encoder's states for a few sequences."""
+    """The encoder's states for a few sequences. Whatever the network keeps between calls is made here, alone."""
     device = model.device
     lengths = np.minimum([20, 7, 1] if device.type == "cpu" else [model.config.window, 20, 7, 1], model.config.window)
     ids = np.resize(model.tokenizer.ids(_PROBE), lengths.sum())
     with model.running():
         batch = pack(model.tokenizer, ids, bounds_of(lengths)[:-1], lengths, device)
+        model.network.describe(device)
         return model.network.encoder(batch, None).float().cpu()

@@ -59,8 +59,10 @@ def test_a_two_node_cluster_trains_and_extracts_through_ray_job_submit_against_s
         result = submit(f"{extract}-again --wait 1")
         assert result.returncode == 1 and "this job needs 1 GPUs, and after 1 s" in result.stdout
 
-        metrics = "".join(urllib.request.urlopen(f"http://127.0.0.1:{p}").read().decode() for p in ray.metrics_ports)
-        logs = [file.read_bytes() for file in Path(ray.environment["RAY_TMPDIR"]).glob("ray/session_2*/logs/**/*.*")]
+        token = {"Authorization": f"Bearer {ray.environment['RAY_AUTH_TOKEN']}"}
+        pages = [urllib.request.Request(f"http://127.0.0.1:{port}", headers=token) for port in ray.metrics_ports]
+        metrics = "".join(urllib.request.urlopen(page).read().decode() for page in pages)
+        logs = [file.read_bytes() for file in Path(ray.environment["RAY_TMPDIR"]).glob("*/session_2*/logs/**/*.*")]
 
     rows = site.rows("entities")
     assert len(rows) > 40 and all(

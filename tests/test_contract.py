@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from spanmill.models.model import Model
 from spanmill.models.presets import PRESETS
 from spanmill.models.saving import read, save
 from tiny import BRANDS, GOODS, documents, fit, found, labelled, new_model
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 CPU = torch.device("cpu")
 PAIRS = list(zip(BRANDS[:4], GOODS, strict=False))
@@ -98,6 +101,40 @@ def test_order_and_neighbours_in_a_batch_change_nothing(model, texts):
     alike(model.entities(texts), alone, 1e-3)
     alike(model.entities(texts[::-1]), alone[::-1], 1e-3)
     assert all(0 < score <= 1 for entities in alone for score in entities.values())
+
+
+class Storages(TorchDispatchMode):
+    """The memory that this thread's operations read and make. It stays alive, so that no address is used twice."""
+
+    def __init__(self):
+        super().__init__()
+        self.read, self.made = {}, {}
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **options or {})
+        inputs, outputs = (
+            {each.data_ptr(): each for each in tree_leaves(side) if torch.is_tensor(each) and not each.is_mkldnn}
+            for side in ((arguments, options), result)
+        )
+        self.read |= inputs
+        if not function.is_view:
+            self.made |= {address: each for address, each in outputs.items() if address and address not in inputs}
+        return result
+
+
+def test_no_call_reads_what_another_made(model, texts, tmp_path):
+    """On a GPU the calls run on different streams, where that would be a race."""
+    save(model, tmp_path)
+    tuned = load(tmp_path, "cpu", "bf16")
+
+    def call():
+        with Storages() as storages:
+            tuned.tables(texts)
+        return storages
+
+    with tuned.running(), ThreadPoolExecutor(1) as other:
+        first, second = call(), other.submit(call).result()
+    assert first.made and not first.made.keys() & second.read.keys()
 
 
 def test_empty_texts_have_no_entities_and_harm_no_other(model):

@@ -15,7 +15,7 @@ from torch._utils import _unflatten_dense_tensors as unflatten
 from ..batches import Layout, upload
 from ..ragged import bounds_of
 
-MOST_TOKENS = 16384  # past this the GPU, not the launching, sets the pace
+MOST_TOKENS = 8192  # past this the GPU, not the launching, sets the pace, and a recording holds gigabytes
 
 
 @dataclass

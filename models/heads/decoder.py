@@ -103,7 +103,8 @@ class Decoder(nn.Module):
         one, other = _overlapping(found)
         if not len(one):
             return found.on_host()
-        clashes, ahead = self._clashes(found, one, other), found.scores[one] >= found.scores[other]
+        scores = found.scores.nan_to_num()  # NaN has no rank, and the rounds below might never settle
+        clashes, ahead = self._clashes(found, one, other), scores[one] >= scores[other]
         winner, loser = one.where(ahead, other), other.where(ahead, one)
         # A candidate stands if no better one that stands clashes with it. Repeating that for all of them at once
         # settles on the greedy choice, usually in the second round.
