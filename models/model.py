@@ -26,7 +26,7 @@ from .windows import cut, merge
 log = logging.getLogger(__name__)
 
 AUTOCAST = {"bf16": torch.bfloat16, "int8": torch.bfloat16, "fp16": torch.float16, "fp8": torch.float16}
-_BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
+_BATCH_TOKENS = {"cpu": 8192, "cuda": 16384}
 _THREADS = 3
 
 

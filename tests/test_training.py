@@ -204,7 +204,7 @@ def test_augmentation_and_auxiliary_tasks_join_the_run(fields, tmp_path):
 
 
 def test_a_layer_reads_its_files_from_anywhere_and_the_model_names_them_as_given(fields, anywhere):  # noqa: F811
-    storage.write_bytes(vectors := f"{anywhere}/vectors.txt", "2 2\n台灯 1 0\n包邮 0 1\n".encode())
+    storage.write_bytes(vectors := f"{anywhere.root}/vectors.txt", "2 2\n台灯 1 0\n包邮 0 1\n".encode())
     config = trial_of(**fields | {"features": {"kind": "words", "vectors": vectors}}).prepare().model.config
     assert (config.layers[-1].vectors, config.layers[-1].vector_size) == (vectors, 2)
     with pytest.raises(InputError, match="no such file"):

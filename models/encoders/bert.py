@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ..batches import Batch, Layout
 from ..documents import Document
+from ..ragged import groups
 from ..tokens import Tokenizer
 from . import products
 from .base import DTYPES, Encoder, EncoderConfig, add_extra
@@ -20,6 +22,8 @@ from .transformer import pretrained_module
 
 PRODUCTS = ("qkv", "mix", "up", "down")
 
+_MOST_RUNS = 8
+_CACHED_TOKENS = 1024  # a CPU is fastest on so many at a time, though heads want larger batches
 _FIRST_POSITION = {"bert": 0, "electra": 0, "roberta": 2, "xlm-roberta": 2, "camembert": 2}
 _EMBEDDING_NAMES = {
     "words": "word_embeddings",
@@ -89,9 +93,19 @@ def attend(qkv: Tensor, layout: Layout, dropout: float = 0.0) -> Tensor:
         bounds, longest = layout.bounds, layout.longest
         flash: Any = torch.ops.aten._flash_attention_forward
         return flash(*qkv.unbind(1), bounds, bounds, longest, longest, dropout, False, False)[0].flatten(1)
-    query, key, value = layout.pad(qkv).permute(2, 0, 3, 1, 4)  # each [sequences, heads, longest, size]
-    mixed = functional.scaled_dot_product_attention(query, key, value, layout.mask[:, None, None], dropout)
-    return layout.unpad(mixed.transpose(1, 2).flatten(2))
+    lengths = layout.lengths
+    firsts = np.flatnonzero(np.diff(lengths, prepend=0))
+    if len(firsts) > _MOST_RUNS:
+        return layout.unpad(_attend_padded(layout.pad(qkv), layout.mask[:, None, None], dropout))
+    # Sorted by length, a batch is a few runs of equal sequences, and those need neither padding nor a mask.
+    runs = zip(qkv.split(np.add.reduceat(lengths, firsts).tolist()), lengths[firsts].tolist(), strict=True)
+    return torch.cat([_attend_padded(run.unflatten(0, (-1, size)), None, dropout).flatten(0, 1) for run, size in runs])
+
+
+def _attend_padded(qkv: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    query, key, value = qkv.permute(2, 0, 3, 1, 4)  # each [sequences, heads, length, size]
+    with torch.autocast(qkv.device.type, enabled=False):  # after int8 products, casting would cost more than it saves
+        return functional.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
 
 
 def _has_flash(device: torch.device, head_size: int) -> bool:
@@ -174,8 +188,15 @@ class Bert(Encoder):
         half = hidden.element_size() == 2 or torch.is_autocast_enabled("cuda")
         if self._graphs and half and self.training and torch.is_grad_enabled() and self._graphs.suit(batch.inputs):
             return self._graphs(hidden, batch.inputs)
+        layout = batch.inputs
+        if hidden.is_cuda or torch.is_grad_enabled():
+            return self._through(hidden, layout)
+        parts = [Layout(layout.lengths[rows], layout.device) for rows in groups(layout.lengths, _CACHED_TOKENS)]
+        return torch.cat(list(map(self._through, hidden.split([part.tokens for part in parts]), parts)))
+
+    def _through(self, hidden: Tensor, layout: Layout) -> Tensor:
         for block in self.blocks:
-            hidden = block(hidden, batch.inputs)
+            hidden = block(hidden, layout)
         return hidden
 
     def capture(self) -> None:

@@ -30,7 +30,7 @@ class Product(nn.Module):
         self.weight = weight
 
     def activated(self, outputs: Tensor) -> Tensor:
-        return functional.gelu(outputs) if self.gelu else outputs
+        return torch.ops.aten.gelu_(outputs) if self.gelu else outputs
 
 
 class Bf16(Product):
@@ -76,5 +76,4 @@ class Int8(Product):
         whole = smoothed.mul_(1 / steps).round_()
         with torch.autocast(inputs.device.type, enabled=False):
             sums = whole @ self.weight.float() if inputs.is_cuda else torch._int_mm(whole.to(torch.int8), self.weight)
-        outputs = sums.float().mul_(steps)
-        return self.activated(torch.addcmul(self.bias, outputs, self.steps, out=outputs))
+        return self.activated(sums.float().mul_(steps).mul_(self.steps).add_(self.bias))
