@@ -9,14 +9,15 @@ from .config import ModelConfig
 from .encoders import transformer
 from .errors import InputError
 from .heads import softmax
-from .identity import CHECKPOINT_FILES, identify
+from .hub import download
+from .identity import identify
 from .model import Model
 from .network import Network
 from .tokens import Tokenizer
 
 
 def read_checkpoint(name: str) -> Model:
-    folder = name if Path(name).exists() else _download(name)
+    folder = name if Path(name).exists() else str(download(name))
     model_id = identify(folder)
     module = transformer.pretrained_module("AutoModelForTokenClassification", folder)
     classifier = getattr(module, "classifier", None)
@@ -36,20 +37,3 @@ def read_checkpoint(name: str) -> Model:
         paradigm="softmax", types=head.types, encoder=encoder, head=head, window=window, overlap=window // 8, fold=False
     )
     return Model(config, network.eval(), model_id)
-
-
-def _download(name: str) -> str:
-    import huggingface_hub
-
-    try:
-        folder = huggingface_hub.snapshot_download(
-            name, allow_patterns=CHECKPOINT_FILES, ignore_patterns=["*.bin", "*/*"]
-        )
-        if not any(Path(folder).glob("*.safetensors")):
-            folder = huggingface_hub.snapshot_download(name, allow_patterns=CHECKPOINT_FILES, ignore_patterns=["*/*"])
-    except Exception as error:  # the client has a class for each way that a name or a network can fail
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"{name}: no such folder, and no model of that name on the hub ({cause}); check --model"
-        ) from error
-    return str(folder)

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError, model_validator
 from .errors import InputError
 from .extractor import Extractor
 from .identity import ENSEMBLE, identify
-from .ragged import bounds_of, ranges, rows_of
+from .ragged import overlapping, rows_of
 from .settings import Settings
 from .spans import Spans
 from .texts import Texts
@@ -88,15 +88,13 @@ def vote(ballots: Sequence[Spans]) -> Spans:
     if not len(cast):
         return cast
     voters = 1 << rows_of(np.array([len(ballot) for ballot in ballots]))
-    mixed = (cast.starts << 32 | cast.ends) * 0x2545F4914F6CDD1D
-    gaps = np.diff(bounds_of(mixed ^ mixed >> 29)[cast.bounds])  # a hash of each entity's fragments
-    keys = np.stack([gaps, cast.types, cast.last, cast.first])
+    keys = cast.sort_keys()
     order = np.lexsort(keys)
     firsts = np.flatnonzero(np.append(True, np.diff(keys[:, order]).any(0)))
     voters, scores = np.bitwise_or.reduceat(voters[order], firsts), np.add.reduceat(cast.scores[order], firsts)
     kept = 2 * np.bitwise_count(voters) >= len(ballots)
     found, voters = replace(cast[order[firsts]], scores=scores / len(ballots))[kept], voters[kept]
-    one, other = _overlapping(found)
+    one, other = overlapping(found.first, found.last)
     losers = np.where(found.scores[one] < found.scores[other], one, other)[voters[one] & voters[other] == 0]
     return found[np.delete(np.arange(len(found)), losers)]
 
@@ -108,7 +106,7 @@ def retype(spans: Spans, typed: Spans) -> Spans:
     """
     both = Spans.join([spans, typed])
     order = np.argsort(both.first, kind="stable")
-    one, other = np.sort(order[np.stack(_overlapping(both[order]))], axis=0)
+    one, other = np.sort(order[np.stack(overlapping(both.first[order], both.last[order]))], axis=0)
     starts, ends = np.sort(both.first[[one, other]], axis=0), np.sort(both.last[[one, other]], axis=0)
     shares = (ends[0] - starts[1]) / (ends[1] - starts[0])
     differ = both.types[one] != both.types[other]
@@ -120,10 +118,3 @@ def retype(spans: Spans, typed: Spans) -> Spans:
     types, scores = spans.types.copy(), spans.scores.copy()
     types[one], scores[one] = both.types[other], np.minimum(scores[one], both.scores[other])
     return replace(spans, types=types, scores=scores).ordered()
-
-
-def _overlapping(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair of entities whose outer bounds overlap. They come sorted by their starts."""
-    following = np.arange(len(spans)) + 1
-    counts = np.searchsorted(spans.first, spans.last) - following
-    return rows_of(counts), ranges(following, counts)

@@ -29,6 +29,13 @@ def row_at(bounds: np.ndarray, elements: np.ndarray) -> np.ndarray:
     return np.searchsorted(bounds, elements, "right") - 1
 
 
+def overlapping(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of these ranges that overlap, the earlier first. `starts` ascend."""
+    following = np.arange(len(starts)) + 1
+    counts = np.searchsorted(starts, ends) - following
+    return rows_of(counts), ranges(following, counts)
+
+
 def groups(lengths: np.ndarray, budget: int) -> list[slice]:
     """Consecutive rows in groups of about equal size, each past `budget` by less than one row."""
     if not len(lengths):

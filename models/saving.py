@@ -57,7 +57,7 @@ def read(path: str | Path) -> Model:
         from .checkpoints import read_checkpoint
 
         return read_checkpoint(str(folder) if folder.exists() else str(path))
-    config = _read_config(folder / CONFIG)
+    config = read_model_config(folder / CONFIG)
     for name in (WEIGHTS, TOKENIZER):
         if not (folder / name).is_file() or digest(folder / name) != config.digests.get(name):
             raise InputError(f"{folder / name}: missing, cut short or from another model; copy the model again")
@@ -67,7 +67,7 @@ def read(path: str | Path) -> Model:
     return Model(config, network.eval(), identify(folder))
 
 
-def _read_config(file: Path) -> ModelConfig:
+def read_model_config(file: Path) -> ModelConfig:
     try:
         fields = json.loads(file.read_bytes())
         if fields["format"] > FORMAT:

@@ -111,6 +111,11 @@ class Spans:
             self.types[kept], self.scores[kept], bounds_of(pieces[kept]), starts[inside], ends[inside]
         ), kept
 
+    def sort_keys(self) -> np.ndarray:
+        """[4, entities] for `lexsort`, equal only for equal entities: a hash of the fragments, type, end and start."""
+        mixed = (self.starts << 32 | self.ends) * 0x2545F4914F6CDD1D
+        return np.stack([np.diff(bounds_of(mixed ^ mixed >> 29)[self.bounds]), self.types, self.last, self.first])
+
     def ordered(self) -> Self:
         """Sorted by start, end and type, each entity once with its best score."""
         if (np.diff(self.first) > 0).all():
@@ -119,8 +124,7 @@ class Spans:
         order = np.argsort(places, kind="stable")
         if np.diff(places[order]).all():
             return self[order]
-        gaps = np.diff(bounds_of(self.starts * 1_000_003 ^ self.ends * 998_244_353)[self.bounds])  # a hash of fragments
-        keys = np.stack([gaps, self.types, self.last, self.first])
+        keys = self.sort_keys()
         order = np.lexsort((-self.scores, *keys))
         fresh = np.ones(len(order), bool)
         fresh[1:] = np.diff(keys[:, order]).any(0)

@@ -19,6 +19,7 @@ from .statistics import Annotations, Statistics
 EXAMPLES = 10
 RARE = 10  # a type with fewer mentions is hardly learnt
 USUALLY = 4  # a mention labelled this many times as often as not should be labelled everywhere
+INCOMPLETE = 0.75  # data with a lower share of its entities labelled
 _CHARS_AT_ONCE = 1 << 20
 
 
@@ -205,7 +206,7 @@ def _text_warnings(repeats: Repeats, shared: list[Shared], missing: Missing, unk
     if repeats.conflicts:
         records = " and ".join(repeats.examples[0])
         warnings.append(f"repeated texts with conflicting labels: {repeats.conflicts:,}, as in records {records}")
-    if missing.coverage < 0.75:
+    if missing.coverage < INCOMPLETE:
         warnings.append(f"only about {missing.coverage:.0%} of the entities seem to be labelled")
     if missing.count:
         example = missing.examples[0]

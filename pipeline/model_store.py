@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..models.errors import InputError
-from ..models.identity import CHECKPOINT_FILES, CONFIG
+from ..models.hub import download
+from ..models.identity import CONFIG, ENSEMBLE
 from . import storage
 
 _CHUNK_BYTES = 256 << 20
@@ -66,7 +67,8 @@ def fetch(model: str | Path, revision: str | None = None) -> LocalModel:
         return LocalModel(folder)
     if folder.exists() or not _HUB_NAME.fullmatch(name) or ("/" in name and _holds_models(folder.parent)):
         raise InputError(f"{name}: no such folder; give a model's folder, an s3:// path or a hub name")
-    return _from_hub(name, revision)
+    folder = download(name, revision)
+    return LocalModel(folder, folder.name)
 
 
 def _cached(key: str, fill: Callable[[Path], None]) -> Path:
@@ -96,25 +98,7 @@ def _holds_models(folder: Path) -> bool:
 
 def _from_s3(path: str) -> Path:
     files = storage.list_files(path, skip=_is_working_state)
-    if not any(file.name in (CONFIG, "config.json", "ensemble.json") for file in files):
+    if not any(file.name in (CONFIG, "config.json", ENSEMBLE) for file in files):
         raise InputError(f"{path}: no model here; give the output of `spanmill train` or a Transformers checkpoint")
     key = hashlib.sha256(repr(files).encode()).hexdigest()[:32]
     return _cached(key, lambda folder: storage.download(path, folder, [file.name for file in files]))
-
-
-def _from_hub(name: str, revision: str | None) -> LocalModel:
-    from huggingface_hub import snapshot_download
-
-    def download(patterns: list[str]) -> Path:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
-
-    try:
-        folder = download([pattern for pattern in CHECKPOINT_FILES if not pattern.endswith(".bin")])
-        if not any(folder.glob("*.safetensors")):
-            folder = download(CHECKPOINT_FILES)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{name}: no such folder, and the hub did not give a model of that name ({type(error).__name__}); "
-            "check the name and the network, or give a folder"
-        ) from error
-    return LocalModel(folder, folder.name)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..models.documents import Document, Entity
-from ..models.ragged import bounds_of, ranges, rows_of
+from ..models.ragged import bounds_of, overlapping, rows_of
 from ..models.texts import Texts, slices
 
 
@@ -95,9 +95,7 @@ class Annotations:
     def _overlaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The inner and outer entities of nested pairs, then the later ones of coinciding and of crossing pairs."""
         order = np.lexsort((-self.ends, self.starts))
-        following = np.arange(1, len(order) + 1)
-        partners = np.searchsorted(self.starts[order], self.ends[order]) - following
-        first, second = order[rows_of(partners)], order[ranges(following, partners)]  # pairs whose extents overlap
+        first, second = order[np.stack(overlapping(self.starts[order], self.ends[order]))]
 
         starts, ends = self.starts, self.ends
         shared = np.minimum(ends[first], ends[second]) - starts[second]  # [pairs] characters in both

@@ -34,7 +34,7 @@ def evaluate(
     from ... import models
     from ...pipeline import evaluation
 
-    loaded = models.load(folder, precision=precision)  # pyright: ignore[reportArgumentType]
+    loaded = models.load(folder, precision=precision)
     if unknown := sorted(types.difference(loaded.types)):
         warn(f"the model does not know the types {', '.join(unknown)}, which count as missed")
     result = evaluation.evaluate(loaded, documents)

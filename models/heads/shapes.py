@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ..corpus import Corpus
 from ..errors import InputError
-from ..ragged import ranges, rows_of
+from ..ragged import overlapping
 from ..spans import Spans
 from .band import aligned
 from .base import HeadConfig
@@ -69,9 +69,8 @@ def _width(gold: Spans) -> int:
 def _overlapping(spans: Spans) -> tuple[Spans, Spans]:
     """Every two whose extents overlap. The first of each pair starts earlier, or else ends no earlier."""
     spans = Spans.contiguous(spans.types, spans.first, spans.last, spans.scores)[np.lexsort((-spans.last, spans.first))]
-    following = np.arange(len(spans)) + 1
-    counts = np.searchsorted(spans.starts, spans.ends) - following
-    return spans[rows_of(counts)], spans[ranges(following, counts)]
+    one, other = overlapping(spans.starts, spans.ends)
+    return spans[one], spans[other]
 
 
 def _common(one: np.ndarray, other: np.ndarray, counts: np.ndarray, share: float) -> list[list[int]]:

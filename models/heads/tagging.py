@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from ..ragged import bounds_of, ranges, rows_of
+from ..ragged import bounds_of, overlapping, ranges
 from ..spans import Spans
 
 OUT, BEGIN, INSIDE, NEST, GAP = range(5)
@@ -98,8 +98,7 @@ class Scheme:
 def plan(gold: Spans, types: int) -> tuple[list[list[int]], list[int], list[int], bool]:
     """The arguments of the `Scheme` that ordered gold needs, and whether it ever gives one span two types."""
     first, last = gold.first, gold.last
-    counts = np.searchsorted(first, last) - np.arange(len(gold)) - 1
-    one, other = rows_of(counts), ranges(np.arange(len(gold)) + 1, counts)  # every overlapping pair
+    one, other = overlapping(first, last)
     least = np.maximum(1, _RARE * np.bincount(gold.types, minlength=types))
     pairs = Counter(map(frozenset, zip(gold.types[one].tolist(), gold.types[other].tolist(), strict=True)))
     clashes = {pair for pair, count in pairs.items() if len(pair) == 2 and count >= least[list(pair)].min()}

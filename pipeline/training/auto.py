@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from ..inspection import Inspection
+from ..inspection import INCOMPLETE, Inspection
 from ..statistics import Statistics
 from .spec import TrainSpec
 
 _RARE = 0.01  # a share of the entities too small to choose a head by
 _MANY_TYPES = 24
-_INCOMPLETE = 0.75  # of the entities labelled
 _CAREFUL = {"perturbation": 0.3}  # which doubles the time of a step
 _HIGH_EFFORT = _CAREFUL | {"teachers": 3}
 _CANDIDATES = 0.35  # a span head offers all that is this likely, and the calibrated score decides
@@ -32,7 +31,7 @@ def choose_paradigm(statistics: Statistics) -> tuple[str, str]:
 
 def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
     """The paradigm, settings for its head, and the reason."""
-    if (coverage := inspection.missing.coverage) < _INCOMPLETE:
+    if (coverage := inspection.missing.coverage) < INCOMPLETE:
         reason = f"only about {coverage:.0%} of the entities seem to be labelled, and negative sampling bears that"
         return "biaffine", {"negative_rate": 0.35}, reason
     paradigm, reason = choose_paradigm(next(iter(inspection.splits.values())))

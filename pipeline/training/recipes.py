@@ -8,7 +8,7 @@ from ...models.config import ModelConfig, Recipe
 from ...models.errors import InputError
 from ...models.identity import CONFIG
 from ...models.presets import preset
-from ...models.saving import _read_config as read_config
+from ...models.saving import read_model_config
 from ...models.transfer import recipe_fields
 from .. import storage
 from .auto import choose_head
@@ -25,7 +25,7 @@ def choose_recipe(spec: TrainSpec, data: Data, init: Source | None) -> tuple[Rec
     """The checked recipe, and why its paradigm was chosen if that was left to us."""
     paradigm, head, reason = spec.paradigm, {}, ""
     if paradigm == "auto" and init and (init.folder / CONFIG).is_file():
-        fields = recipe_fields(read_config(init.folder / CONFIG))
+        fields = recipe_fields(read_model_config(init.folder / CONFIG))
         reason = "it is that of the model to start from"
     else:
         if paradigm == "auto":
