@@ -51,7 +51,7 @@ phrases:
     洛|岸|汀|熙|枫|芙|岱|络|星|柚|恬|璞|诺|霁|茵|谷|蔓|曜|凡|拓
   syllable: vel|mor|ish|ulm|quen|thal|ov|brin|zeph|dru
   ending: ra|iq|lo|va|ne
-  product: "{care} | {gear} | {gear} | {food}"
+  product: "{care} | {goods} | {kind}{thing} | {food}"
   care: 洗发水|妆前乳|面膜|沐浴露|防晒霜|洗衣液|护手霜|洗面奶|爽肤水|护发素|精华液|卸妆油
   effect: 控油|保湿|温和|无香|清爽|修护|滋润|舒缓
   food: 绿茶|咖啡豆|坚果|猫粮|燕麦片|蜂蜜|大米|牛肉干

@@ -191,8 +191,10 @@ class Bert(Encoder):
         layout = batch.inputs
         if hidden.is_cuda or torch.is_grad_enabled():
             return self._through(hidden, layout)
-        parts = [Layout(layout.lengths[rows], layout.device) for rows in groups(layout.lengths, _CACHED_TOKENS)]
-        return torch.cat(list(map(self._through, hidden.split([part.tokens for part in parts]), parts)))
+        for rows in groups(layout.lengths, _CACHED_TOKENS):  # in place, or the results would fragment the heap
+            part = hidden[layout.offsets[rows.start] : layout.offsets[rows.stop]]
+            part.copy_(self._through(part, Layout(layout.lengths[rows], layout.device)))
+        return hidden
 
     def _through(self, hidden: Tensor, layout: Layout) -> Tensor:
         for block in self.blocks:

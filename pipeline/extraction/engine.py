@@ -1,11 +1,14 @@
 """The model as a run sees it: known to the driver by its id, and loaded only by actors."""
 
+import ctypes
 import json
 import math
 import os
+import platform
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -94,4 +97,12 @@ class ModelEngine:
         model = models.load(folder, device="cuda" if gpu else "cpu", precision=self.precision)
         if model.id != self.id:
             raise OSError(f"{self.folder}: the model changed during the run; run the same command again")
-        return (self.rules.around(model) if self.rules else model).tables
+        tables = (self.rules.around(model) if self.rules else model).tables
+        return tables if gpu or platform.libc_ver()[0] != "glibc" else partial(_trimming, tables)
+
+
+def _trimming(extractor: Extractor, texts: pa.ChunkedArray) -> Tables:
+    """Activations of ever new sizes fragment glibc's heap, which would grow with the corpus."""
+    tables = extractor(texts)
+    ctypes.CDLL(None).malloc_trim(0)
+    return tables
