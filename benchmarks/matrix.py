@@ -161,7 +161,8 @@ def table(options: argparse.Namespace) -> None:
             for column in columns:
                 row, base = done.get((kind, paradigm, *column)), done.get((kind, "crf", *column))
                 if row and base and column[1] == "large":
-                    shown.append(f"{row['documents'] / row['seconds']:,.0f}/s ({base['seconds'] / row['seconds']:.0%})")
+                    rate = row["documents"] / row["seconds"]
+                    shown.append(f"{rate:,.{2 if rate < 10 else 0}f}/s ({base['seconds'] / row['seconds']:.0%})")
                 else:
                     shown.append(f"{row['seconds']:.3g} s" if row else "not run")
             print(f"| `{paradigm}` | {' | '.join(shown)} |")
