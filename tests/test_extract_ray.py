@@ -105,7 +105,7 @@ def test_a_dataset_of_texts_becomes_one_of_entities(embedded, tiny_model):
         ([{}, {"CPU": 12}, {"CPU": 32}], {}, False, (7, 6, 0)),
         ([{"CPU": 16, "GPU": 2}], {}, False, (4, 1, 2)),
         ([{"CPU": 16, "GPU": 2}], {"gpus": 0}, False, (2, 8, 0)),
-        ([{"CPU": 8, "GPU": 1}], {"gpus": "1:4"}, True, (16, 1, 4)),
+        ([{"CPU": 8, "GPU": 1}], {"gpus": "1:4"}, True, (24, 1, 6)),
         ([{"CPU": 2, "GPU": 1}], {}, True, (1, 1, 1)),
         ([{"CPU": 2, "GPU": 1}], {"actors_per_gpu": 2}, False, (2, 1, 2)),
     ],

@@ -168,7 +168,7 @@ def test_a_resumed_run_ends_with_the_same_weights(fields, anywhere):  # noqa: F8
     noisy = {"epochs": 3, "batch_size": 4, "masking": 0.1, "perturbation": 0.1, "checkpoint_seconds": 0}
     fields |= noisy | {"train": write(f"{anywhere.root}/train.jsonl", documents(60))}
     whole = run_here(trial_of(**fields | {"checkpoint_seconds": 1000}))
-    broken = trial_of(Interrupted, **fields | {"output": f"{anywhere.root}/model"})
+    broken = trial_of(Interrupted, **fields | {"output": f"{anywhere.root}/resumed"})
     broken.step = 25
     with pytest.raises(InterruptedError):
         run_here(broken)

@@ -72,7 +72,8 @@ def test_the_same_command_resumes_a_killed_driver_with_other_workers(killed, ray
 
 
 def test_two_workers_match_one_under_each_zero_stage_and_outlive_a_kill(fields, ray, tmp_path):
-    exact = {"paradigm": "crf", "epochs": 4, "batch_size": 15, "precision": "fp32", "head": {"dropout": 0}}
+    exact = {"paradigm": "crf", "epochs": 4, "batch_size": 15, "precision": "fp32"}
+    exact |= {"head": {"dropout": 0}, "masking": 0}  # each rank draws its own noise
     with alone():
         one = run_here(trial_of(**fields | exact | {"output": str(tmp_path / "one")}))
     assert one["dev_f1"] > 0.95
