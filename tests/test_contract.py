@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from spanmill.models import load
@@ -94,6 +95,15 @@ def test_saving_and_loading_change_nothing(model, texts, tmp_path):
     save(model, tmp_path)
     assert read(tmp_path).entities(texts) == model.entities(texts)
     alike(load(tmp_path, "cpu", "fp32").entities(texts), model.entities(texts), 1e-3)
+
+
+def test_it_extracts_a_corpus(model, site, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)  # an actor sets these for its whole process
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    save(model, tmp_path / "model")
+    site.put("a.parquet", [7], pa.array([LONG.text]))
+    site.run(engine=None, model=str(tmp_path / "model"), precision="fp32")
+    assert [row["text"] for row in site.rows("entities")] == [mention for pair in PAIRS for mention in pair]
 
 
 def test_order_and_neighbours_in_a_batch_change_nothing(model, texts):
