@@ -17,10 +17,6 @@ cells:
   - {table: Other paradigms, name: bilstm-crf, sets: [weibo_v2], spec: {paradigm: bilstm-crf}}
   - {table: Other paradigms, name: idcnn-crf, sets: [weibo_v2], spec: {paradigm: idcnn-crf}}
   - {table: Other paradigms, name: lear, sets: [weibo_v2], spec: {paradigm: lear}}
-  - table: Other paradigms
-    name: lear, 6 epochs, threshold 0.2
-    sets: [weibo_v2]
-    spec: {paradigm: lear, epochs: 6, head: {threshold: 0.2}}
 
   - {table: &tasks "Words, questions and tasks", name: crf, sets: [weibo_v2, cail2021], spec: {paradigm: crf}}
   - {table: *tasks, name: segment-crf, sets: [weibo_v2], spec: {paradigm: segment-crf}}
