@@ -16,6 +16,7 @@ from ..ragged import groups
 from ..tokens import Tokenizer
 from . import products
 from .base import DTYPES, Encoder, EncoderConfig, add_extra
+from .dropout import Dropout, drop
 from .graphs import Graphs
 from .transformer import Config as TransformerConfig
 from .transformer import pretrained_module
@@ -23,7 +24,7 @@ from .transformer import pretrained_module
 PRODUCTS = ("qkv", "mix", "up", "down")
 
 _MOST_RUNS = 8
-_CACHED_TOKENS = 1024  # a CPU is fastest on so many at a time, though heads want larger batches
+_CACHED_TOKENS = 2048  # a CPU is fastest on so many at a time, though heads want larger batches
 _FIRST_POSITION = {"bert": 0, "electra": 0, "roberta": 2, "xlm-roberta": 2, "camembert": 2}
 _EMBEDDING_NAMES = {
     "words": "word_embeddings",
@@ -104,7 +105,13 @@ def attend(qkv: Tensor, layout: Layout, dropout: float = 0.0) -> Tensor:
 
 def _attend_padded(qkv: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     query, key, value = qkv.permute(2, 0, 3, 1, 4)  # each [sequences, heads, length, size]
-    with torch.autocast(qkv.device.type, enabled=False):  # after int8 products, casting would cost more than it saves
+    if dropout and qkv.is_cpu:  # the library's own arithmetic, with the cheaper dropout
+        scores = ((query * query.shape[-1] ** -0.5) @ key.mT).float()
+        scores = scores if mask is None else scores + torch.where(mask, 0.0, -torch.inf)
+        return (drop(scores.softmax(-1), dropout).to(value.dtype) @ value).transpose(1, 2).flatten(2)
+    if qkv.is_cpu:  # faster there than half precision
+        query, key, value = query.float(), key.float(), value.float()
+    with torch.autocast(qkv.device.type, enabled=False):
         return functional.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
 
 
@@ -115,7 +122,7 @@ def _has_flash(device: torch.device, head_size: int) -> bool:
 class Block(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.heads, self.dropout = config.heads, nn.Dropout(config.dropout)
+        self.heads, self.dropout = config.heads, Dropout(config.dropout)
         self.qkv = nn.Linear(config.width, 3 * config.width)
         self.mix = nn.Linear(config.width, config.width)
         self.mix_norm = nn.LayerNorm(config.width, config.epsilon)
@@ -147,7 +154,7 @@ class Bert(Encoder):
             nn.Embedding.from_pretrained(torch.empty(rows, config.width), freeze=False)
             for rows in (config.vocabulary, config.positions, config.segments)
         )
-        self.norm, self.dropout = nn.LayerNorm(config.width, config.epsilon), nn.Dropout(config.dropout)
+        self.norm, self.dropout = nn.LayerNorm(config.width, config.epsilon), Dropout(config.dropout)
         with torch.device("meta"):  # weights always come from elsewhere, and drawing random ones takes seconds
             blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.blocks = blocks.to_empty(device=self.words.weight.device)

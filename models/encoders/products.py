@@ -61,19 +61,36 @@ class Fp8(Product):
 class Int8(Product):
     """A scale for each token and each output, after moving the channels' imbalance into the weights (SmoothQuant).
 
-    A token's result does not depend on its batch. On a GPU the same integers are multiplied as floats, for scoring.
+    A token's result does not depend on its batch. Without VNNI, where oneDNN's sums could saturate, and on a GPU,
+    the same integers are multiplied as floats.
     """
 
     def prepare(self, weight: Tensor, peaks: Tensor) -> None:
         self.smoothing = (weight.abs().amax(0).clamp(min=1e-5) / peaks.clamp(min=1e-2)).sqrt()  # [inputs]
         weight = weight / self.smoothing
         self.steps = weight.abs().amax(1).clamp(min=1e-8) / 127  # [outputs]
-        self.weight = (weight / self.steps[:, None]).round().to(torch.int8).T
+        self.weight = (weight / self.steps[:, None]).round().to(torch.int8)
+        self.native = weight.is_cpu and torch.cpu._is_vnni_supported()
+        if self.native:
+            pack: Any = torch.ops.onednn.qlinear_prepack
+            self.weight, self.zeros = (
+                pack(self.weight, [1024, weight.shape[1]]),
+                self.steps.new_zeros(len(weight)).long(),
+            )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        smoothed = inputs * self.smoothing
+        smoothed = inputs.float() * self.smoothing
         steps = torch.maximum(smoothed.amax(1, keepdim=True), -smoothed.amin(1, keepdim=True)).clamp_(min=1e-8) / 127
-        whole = smoothed.mul_(1 / steps).round_()
         with torch.autocast(inputs.device.type, enabled=False):
-            sums = whole @ self.weight.float() if inputs.is_cuda else torch._int_mm(whole.to(torch.int8), self.weight)
-        return self.activated(sums.float().mul_(steps).mul_(self.steps).add_(self.bias))
+            sums = self._multiply(smoothed.mul_(1 / steps).round_())
+        return self.activated(sums.mul_(steps).add_(self.bias))
+
+    def _multiply(self, whole: Tensor) -> Tensor:
+        if not self.native:
+            return functional.linear(whole, self.weight.float()).mul_(self.steps)
+        # oneDNN is fast only on unsigned inputs, and torch only at casting to signed ones.
+        unsigned = whole.to(torch.int8).view(torch.uint8).bitwise_xor_(128)
+        product: Any = torch.ops.onednn.qlinear_pointwise
+        return product(
+            unsigned, 1.0, 128, self.weight, self.steps, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )

@@ -1,10 +1,8 @@
 """The model as a run sees it: known to the driver by its id, and loaded only by actors."""
 
-import ctypes
 import json
 import math
 import os
-import platform
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,7 +17,7 @@ from ...models.identity import identify
 from ...models.rules import Rules
 from ...models.schema import Tables
 from ...models.settings import Precision
-from .. import model_store
+from .. import memory, model_store
 from ..rules import read_rules
 from .sources import fingerprint
 from .spec import ModelSpec
@@ -86,6 +84,8 @@ class ModelEngine:
 
     def load(self, gpu: bool, threads: int) -> Extractor:
         os.environ["OMP_NUM_THREADS"] = str(threads)
+        if not gpu:
+            memory.keep()
         import torch
 
         from ... import models
@@ -98,11 +98,9 @@ class ModelEngine:
         if model.id != self.id:
             raise OSError(f"{self.folder}: the model changed during the run; run the same command again")
         tables = (self.rules.around(model) if self.rules else model).tables
-        return tables if gpu or platform.libc_ver()[0] != "glibc" else partial(_trimming, tables)
+        return tables if gpu else partial(_trimming, tables)
 
 
 def _trimming(extractor: Extractor, texts: pa.ChunkedArray) -> Tables:
-    """Activations of ever new sizes fragment glibc's heap, which would grow with the corpus."""
-    tables = extractor(texts)
-    ctypes.CDLL(None).malloc_trim(0)
-    return tables
+    memory.trim()
+    return extractor(texts)

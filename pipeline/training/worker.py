@@ -14,7 +14,7 @@ from ray.train.torch import get_device
 from torch import distributed
 
 from ...models.errors import InputError
-from .. import storage
+from .. import memory, storage
 from ..evaluation import evaluate
 from .launch import node_cores
 from .loop import Loop, Stopped, from_first_rank
@@ -58,6 +58,8 @@ def _release_memory(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize()  # raises if a failure has left the device unusable
         torch.cuda.empty_cache()
+    else:
+        memory.trim()
 
 
 def _take_device(lanes: int) -> torch.device:
@@ -65,6 +67,8 @@ def _take_device(lanes: int) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         os.environ["LOCAL_RANK"] = str(device.index)  # which DeepSpeed reads as the device's index
+    else:
+        memory.keep()
     share = node_cores() // (lanes * ray.train.get_context().get_local_world_size())
     torch.set_num_threads(max(1, min(share, 4) if device.type == "cuda" else share))
     return device
