@@ -27,7 +27,7 @@ _TOKENS_A_PAIR = 10  # a constant in place of each batch's own ratio keeps the l
 class PointersConfig(QuestionsConfig, ABC):
     match_size: PositiveInt = 64
     match_weight: float = Field(default=0.1, gt=0)  # of the pairs' mean loss, against 1 each for starts and ends
-    threshold: float = Field(default=0.4, gt=0, lt=1)  # the least score of an answer
+    threshold: float = Field(default=0.2, gt=0, lt=1)  # of an answer; then its calibrated score decides
 
 
 class Pairs(NamedTuple):
