@@ -116,6 +116,10 @@ def folded(points: np.ndarray) -> np.ndarray:
     return np.where(points < PLANE, _folds().take(points, mode="clip"), points)
 
 
+def folded_word(word: str) -> str:
+    return str(folded(np.frombuffer(word.encode("utf-32-le"), np.uint32)).data, "utf-32-le")
+
+
 @cache
 def _folds() -> np.ndarray:
     forms = (unicodedata.normalize("NFKC", chr(point)).lower() for point in range(PLANE))

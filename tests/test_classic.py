@@ -61,9 +61,7 @@ def test_a_column_is_segmented_as_rjieba_cuts_each_text(texts):
 
 
 def test_a_user_dictionary_changes_the_words_and_is_saved(tmp_path):
-    (tmp_path / "words.txt").write_text("江大桥 10000000 nr\r\n\r\n", "utf-8-sig")
-    save(model_with({"kind": "segments", "dictionary": str(tmp_path / "words.txt")}), tmp_path / "model")
-    (tmp_path / "words.txt").unlink()
+    save(model_with({"kind": "segments", "dictionary": ["江大桥 10000000 nr"]}), tmp_path / "model")
     assert annotated(model_with("segments"), TEXTS[:1])[1]["place"].tolist() == [1, 0, 2, 1, 0, 0, 2]
     assert annotated(read(tmp_path / "model"), TEXTS[:1])[1]["place"].tolist() == [1, 0, 2, 3, 1, 0, 2]
 

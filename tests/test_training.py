@@ -270,3 +270,14 @@ def test_auto_reads_the_shape_of_the_data():
     assert chosen(labelled("岚屿的台灯", ("goods", "岚屿", "台灯")))[0] == "w2ner"
     assert chosen(labelled("岚屿台灯", ("goods", "岚屿台灯"), ("brand", "岚屿")))[0] == "boundary-smoothing"
     assert chosen(labelled("岚屿台灯", ("goods", "岚屿"), ("brand", "岚屿")))[0] == "global-pointer"
+
+
+def test_a_user_dictionary_counts_by_its_words_however_it_was_saved(fields, tmp_path):
+    def trial(text, encoding):
+        (tmp_path / "words.txt").write_bytes(text.encode(encoding))
+        return trial_of(**fields | {"features": {"kind": "segments", "dictionary": str(tmp_path / "words.txt")}})
+
+    words = ("长江大桥 10000000 ns", "保湿面膜", "不锈钢保温杯 300")
+    trials = [trial("\r\n".join([*words, "", ""]), encoding) for encoding in ("utf-8-sig", "gb18030", "utf-16")]
+    assert {each.recipe.layers[-1].dictionary for each in trials} == {words}
+    assert trial(words[0], "utf-8").identity != trials[0].identity

@@ -16,7 +16,7 @@ from ..texts import Texts
 from ..tokens import Tokens
 from .base import Layer
 from .idcnn import shifted
-from .wording import WordList, WordListConfig
+from .word_list import WordList, WordListConfig
 
 
 class Config(WordListConfig):

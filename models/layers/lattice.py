@@ -15,7 +15,7 @@ from ..tokens import Tokens
 from .base import Layer
 from .bilstm import mirror
 from .idcnn import shifted
-from .wording import WordList, WordListConfig
+from .word_list import WordList, WordListConfig
 
 _WORD_GAIN = 10  # brings word embeddings to the scale of the encoder's output
 

@@ -10,7 +10,7 @@ from ..parts import Slot
 from ..texts import Texts
 from ..tokens import Tokens
 from .base import Layer
-from .wording import SegmentingConfig, places, word_of_each
+from .word_list import SegmentingConfig, places, word_of_each
 
 _GAIN = 0.2  # every token gets one of four rows, so at a head's rate they would soon drown the pretrained embeddings
 

@@ -11,7 +11,7 @@ from ..parts import Slot
 from ..texts import Texts
 from ..tokens import Tokens
 from .base import Layer
-from .wording import WordList, WordListConfig, places, word_of_each
+from .word_list import WordList, WordListConfig, places, word_of_each
 
 # jieba's parts of speech. Rarer ones share the number 0.
 _TAGS = "a ad an b c d e eng f i j k l m mq n ng nr nrfg nrt ns nt nz o p q r s t u uj ul v vd vn x y z zg"

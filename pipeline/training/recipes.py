@@ -11,6 +11,7 @@ from ...models.presets import preset
 from ...models.saving import read_model_config
 from ...models.transfer import recipe_fields
 from .. import storage
+from ..readers.text import read_text
 from .auto import choose_head
 from .data import Data
 from .source import Source
@@ -18,7 +19,7 @@ from .spec import TrainSpec
 
 Parts = TypeVar("Parts", Recipe, ModelConfig)
 
-_FILES = ("dictionary", "vectors", "font")
+_FILES = ("vectors", "font")
 
 
 def choose_recipe(spec: TrainSpec, data: Data, init: Source | None) -> tuple[Recipe, str]:
@@ -38,7 +39,7 @@ def choose_recipe(spec: TrainSpec, data: Data, init: Source | None) -> tuple[Rec
     chosen: dict[str, Any] = {
         "encoder": fields["encoder"] if init else _refined(fields["encoder"], encoder),
         "head": _refined(fields["head"], spec.head),
-        "layers": layers,
+        "layers": list(map(_with_dictionary, layers)),
         "tasks": fields.get("tasks") if spec.tasks is None else fields.get("tasks", {}) | spec.tasks,
     }
     recipe = read_recipe(fields | chosen | spec.model_dump(include={"descriptions", "window", "overlap"}))
@@ -52,7 +53,7 @@ def encoder_name(recipe: Recipe) -> str | None:
 
 
 def layer_files(recipe: Recipe) -> list[str]:
-    """The dictionaries, word vectors and fonts that its layers read."""
+    """The word vectors and fonts that its layers read."""
     return [path for layer in recipe.layers for key in _FILES if isinstance(path := getattr(layer, key, None), str)]
 
 
@@ -64,6 +65,13 @@ def renamed(config: Parts, names: Mapping[str, str]) -> Parts:
         return part.model_copy(update={k: names[v] for k, v in own.items() if isinstance(v, str) and v in names})
 
     return config.model_copy(update={"encoder": changed(config.encoder), "layers": tuple(map(changed, config.layers))})
+
+
+def _with_dictionary(layer: dict[str, Any]) -> dict[str, Any]:
+    """A dictionary's lines in place of its path."""
+    if not isinstance(path := layer.get("dictionary"), str):
+        return layer
+    return layer | {"dictionary": list(filter(None, map(str.strip, read_text(path).splitlines())))}
 
 
 def _refined(part: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,6 @@
-"""What the layers that know of words share: the user's dictionary, a word list, its vectors and its matches."""
+"""What the layers that know of words share: the user's dictionary, and a list of words with their embeddings."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,28 +9,23 @@ from torch import Tensor, nn
 
 from ..corpus import Corpus
 from ..errors import InputError
-from ..lexicon import Lexicon, folded
+from ..lexicon import Lexicon, folded, folded_word
 from ..ragged import rows_of
 from ..segmentation import Segmenter
 from ..texts import Texts, is_space, pc, slices
 from ..tokens import Tokens
 from .base import LayerConfig
+from .vectors import read_entries, read_vector
 
 _MOST_LEARNT = 200_000
 
 
 class SegmentingConfig(LayerConfig):
-    dictionary: str | tuple[str, ...] = ()  # a jieba user dictionary: its file, or its lines, as the model saves it
-
-    def fitted(self, corpus: Corpus) -> Self:
-        if not isinstance(self.dictionary, str):
-            return self
-        with _opened(self.dictionary) as lines:
-            return self.model_copy(update={"dictionary": tuple(filter(None, map(str.strip, lines)))})
+    dictionary: tuple[str, ...] = ()  # the lines of a jieba user dictionary
 
     @property
     def segmenter(self) -> Segmenter:
-        return Segmenter(() if isinstance(self.dictionary, str) else self.dictionary)
+        return Segmenter(self.dictionary)
 
 
 def places(words: np.ndarray) -> np.ndarray:
@@ -60,26 +52,25 @@ class WordListConfig(SegmentingConfig):
     vector_size: int = 0
 
     def fitted(self, corpus: Corpus) -> Self:
-        config = super().fitted(corpus)
-        if config.words is not None:
-            return config
-        points, starts = folded(corpus.texts.points), config.segmenter.starts(corpus.texts)
+        if self.words is not None:
+            return self
+        points, starts = folded(corpus.texts.points), self.segmenter.starts(corpus.texts)
         solid = ~is_space(points[starts])
         counts = pc.value_counts(slices(points, starts[solid], np.append(starts[1:], len(points))[solid]))
-        common = counts.filter(pc.greater_equal(counts.field("counts"), config.min_count))
+        common = counts.filter(pc.greater_equal(counts.field("counts"), self.min_count))
         words = common.sort("descending", by="counts").field("values")[:_MOST_LEARNT].to_pylist()
-        learnt = list(dict.fromkeys(words + [_fold(line.split()[0]) for line in config.dictionary if line.strip()]))
+        learnt = list(dict.fromkeys(words + [folded_word(line.split()[0]) for line in self.dictionary if line.strip()]))
         pretrained, size = [], 0
-        if config.vectors:
-            for number, word, numbers in _entries(config.vectors):
+        if self.vectors:
+            for number, word, numbers in read_entries(self.vectors):
                 pretrained.append(word)
-                size = size or len(_vector(numbers, 0, config.vectors, number))
-                if len(pretrained) >= config.most_vectors:
+                size = size or len(read_vector(numbers, 0, self.vectors, number))
+                if len(pretrained) >= self.most_vectors:
                     break
             if not size:
-                raise InputError(f"{config.vectors}: holds no vector; give a word2vec or GloVe text file")
-        words = tuple(dict.fromkeys(learnt + pretrained[: config.most_vectors]))
-        return config.model_copy(update={"words": words, "learnt": len(learnt), "vector_size": size})
+                raise InputError(f"{self.vectors}: holds no vector; give a word2vec or GloVe text file")
+        words = tuple(dict.fromkeys(learnt + pretrained[: self.most_vectors]))
+        return self.model_copy(update={"words": words, "learnt": len(learnt), "vector_size": size})
 
 
 class WordList(nn.Module):
@@ -105,9 +96,9 @@ class WordList(nn.Module):
         if not path or not size:
             return
         missing = {word: row for row, word in enumerate(self.config.words or (), 1)}
-        for number, word, numbers in _entries(path):
+        for number, word, numbers in read_entries(path):
             if row := missing.pop(word, 0):
-                vector = torch.from_numpy(_vector(numbers, size, path, number))
+                vector = torch.from_numpy(read_vector(numbers, size, path, number))
                 self.vectors[row] = 0.02 * size**0.5 * nn.functional.normalize(vector, dim=0)
             if not missing:
                 break
@@ -133,38 +124,3 @@ class WordList(nn.Module):
         words = np.zeros((len(tokens.ids), longest - 1), np.int32)
         words[first[whole], (last - first - 1)[whole]] = found.words[whole] + 1
         return words
-
-
-def _fold(word: str) -> str:
-    return str(folded(np.frombuffer(word.encode("utf-32-le"), np.uint32)).data, "utf-32-le")
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[IO[str]]:
-    try:
-        with Path(path).expanduser().open(encoding="utf-8-sig", newline="\n") as lines:
-            yield lines
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; give a local file that every training worker can read") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; unpack it, or save it as UTF-8 text") from None
-
-
-def _entries(path: str) -> Iterator[tuple[int, str, str]]:
-    """Each vector's line number, word and numbers. word2vec's first line, which gives the counts, is passed over."""
-    with _opened(path) as lines:
-        for number, line in enumerate(lines, 1):
-            word, _, numbers = line.rstrip().replace("\t", " ").partition(" ")
-            if word and not (number == 1 and word.isdecimal() and numbers.isdecimal()):
-                yield number, _fold(word), numbers
-
-
-def _vector(numbers: str, size: int, path: str, line: int) -> np.ndarray:
-    """Of any length where `size` is 0."""
-    try:
-        vector = np.array(numbers.split(), np.float32)
-    except ValueError:
-        vector = np.zeros(0, np.float32)
-    if not len(vector) or len(vector) != (size or len(vector)) or not np.isfinite(vector).all():
-        raise InputError(f"{path}, line {line}: not a word and {size or 'its'} numbers; mend or remove the line")
-    return vector
