@@ -4,7 +4,8 @@
     python benchmarks/accuracy.py table RESULTS.jsonl        print the Markdown tables
 
 DATA holds NAME/{train,dev,test}.jsonl.gz. The cells are job specs in accuracy.yaml, the most wanted first. All run in
-one Ray session, every cell's first seed before any second one, and each result is appended as it comes.
+one Ray session, every cell's first seed before any second one, and each result is appended as it comes. A run that was
+cut off resumes from its checkpoint under --models.
 """
 
 import argparse
@@ -73,10 +74,8 @@ def thinned(documents: Sequence[Document], share: float) -> list[Document]:
     return [replace(each, entities=tuple(e for e in each.entities if chance() < share)) for each in documents]
 
 
-def make_trials(
-    runs: Sequence[tuple[Cell, str, int]], plan: Plan, options: argparse.Namespace, scratch: Path
-) -> list[Any]:
-    from spanmill.pipeline import model_store
+def make_trials(runs: Sequence[tuple[Cell, str, int]], plan: Plan, options: argparse.Namespace) -> list[Any]:
+    from spanmill.pipeline import model_store, storage
     from spanmill.pipeline.inspection import inspect_splits
     from spanmill.pipeline.readers.labelled import read_labelled
     from spanmill.pipeline.training.data import Data
@@ -96,8 +95,9 @@ def make_trials(
     def auxiliary(name: str) -> dict[str, Any]:
         """The set's training split, or all that it has if there is none."""
         files = sorted((options.data / name).glob("train.*")) or sorted((options.data / name).glob("*.jsonl.gz"))
-        (scratch / f"{name}.jsonl.gz").write_bytes(b"".join(file.read_bytes() for file in files))
-        return {"data": str(scratch / f"{name}.jsonl.gz"), "descriptions": plan.descriptions.get(name, {})}
+        joined = storage.join(options.models, f"{name}.jsonl.gz")
+        storage.write_bytes(joined, b"".join(file.read_bytes() for file in files))
+        return {"data": joined, "descriptions": plan.descriptions.get(name, {})}
 
     read, encoders, trials = {}, {}, []
     for cell, name, seed in runs:
@@ -107,12 +107,10 @@ def make_trials(
         if language not in encoders:
             encoders[language] = str(model_store.fetch(getattr(options, language)).folder)
         keep = options.keep and re.search(options.keep, f"{name}/{cell.name}/{seed}")
-        folder = (
-            (options.models if keep else scratch) / name / re.sub(r"\W+", "-", cell.name).strip("-") / f"seed-{seed}"
-        )
+        folder = options.models / name / re.sub(r"\W+", "-", cell.name).strip("-") / f"seed-{seed}"
         encoder = {"name": encoders[language]} | ({"layers": options.layers} if options.layers else {})
         spec = TrainSpec.model_validate(
-            {"train": str(train), "dev": dev, "output": str(folder), "seed": seed, "checkpoint_seconds": 1800}
+            {"train": str(train), "dev": dev, "output": str(folder), "seed": seed}
             | {"descriptions": plan.descriptions.get(name, {})}
             | cell.spec
             | {"encoder": encoder | cell.spec.get("encoder", {})}
@@ -157,7 +155,7 @@ def run(plan: Plan, options: argparse.Namespace) -> int:
     from spanmill.pipeline.training.options import Options
 
     with tempfile.TemporaryDirectory(prefix="accuracy-") as scratch, cluster.connect():
-        trials, gpus = make_trials(runs, plan, options, Path(scratch)), cluster.resources().gpus
+        trials, gpus = make_trials(runs, plan, options), cluster.resources().gpus
         share = int(100 / options.parallel) / 100 if gpus else 0
         shared = Options(output=scratch, gpus_per_worker=share, retries=len(runs))
         with closing(run_all(trials, scratch, shared, options.parallel * max(gpus, 1))) as news:
@@ -222,7 +220,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     runner.add_argument("--parallel", type=int, default=1, help="runs at a time on each GPU, or on the CPUs")
     runner.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
     runner.add_argument("--keep", help="a pattern for the SET/CELL/SEED whose models are saved")
-    runner.add_argument("--models", type=Path, default=Path("accuracy-models"), help="where they are saved")
+    runner.add_argument("--models", type=Path, default=Path("accuracy-models"), help="for them, and for checkpoints")
     runner.add_argument("--layers", type=int, help="use only the encoder's first layers; keep such results apart")
     runner.add_argument("--epochs", type=int, help="for a quick try; keep such results apart")
     for language, name in ENCODERS.items():

@@ -140,7 +140,7 @@ def test_the_accuracy_benchmark_resumes_and_marks_what_was_not_run(fields, ray, 
     (tmp_path / "cells.yaml").write_text(json.dumps({"cells": cells}))
     results = [str(tmp_path / "results.jsonl"), "--cells", str(tmp_path / "cells.yaml")]
     for _ in range(2):
-        options = ["--chinese", fields["encoder"], "--only", "/crf", "--seeds", "2"]
+        options = ["--chinese", fields["encoder"], "--only", "/crf", "--seeds", "2", "--models", str(tmp_path)]
         assert accuracy.main(["run", str(tmp_path), *results, *options]) == 0
     assert len((tmp_path / "results.jsonl").read_text().splitlines()) == 2
     accuracy.main(["table", *results])
