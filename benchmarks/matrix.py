@@ -5,6 +5,8 @@
     python benchmarks/matrix.py table
 
 `api` is `model.tables` on a loaded model. The other interfaces are whole commands, start-up included.
+In brackets is a cell's time over what arithmetic and start-up explain. Start-up is the least that any paradigm takes
+for one title through the same interface.
 """
 
 import argparse
@@ -15,7 +17,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +64,9 @@ def train(options: argparse.Namespace) -> None:
             )
             key = name, len(spec.auxiliary)
             read[key] = data = read.get(key) or Data.read(spec)
-            trials.append(Training(spec, Data(data.train[: options.rows], data.dev, data.auxiliary, data.inspection)))
+            trials.append(
+                Training(spec, replace(data, train=data.train[: options.rows], dev=data.dev[: options.rows // 4]))
+            )
     with cluster.connect(), closing(launch.run_all(trials, str(options.work), spec, options.lanes)) as news:
         for index, status in news:
             if record := status.get("record"):
@@ -119,7 +125,12 @@ def cells(
     record = json.loads((folder / "training.json").read_bytes())
     dev = f"{options.data}/{KINDS[kind][0]}/dev.jsonl.gz"
     yield "train", "an epoch", [], lambda: record["history"][-1]["seconds"]
-    yield "evaluate", "dev", [], partial(command_seconds, "evaluate", folder, "--data", dev)
+    yield (
+        "evaluate",
+        "dev",
+        [each.text for each in read_labelled(dev)],
+        partial(command_seconds, "evaluate", folder, "--data", dev),
+    )
     for size in options.sizes:
         amount = {"chars": options.chars} if size == "large" else {"documents": int(size)}
         texts = spliced(options.data, kind, **amount)
@@ -135,24 +146,29 @@ def recorded(options: argparse.Namespace) -> dict[tuple[str, ...], dict[str, Any
 
 
 def time_cells(options: argparse.Namespace) -> None:
+    from arithmetic import seconds_a_char
+
     done = recorded(options)
-    for kind in options.kinds:
-        for paradigm in options.paradigms:
-            folder = options.work / KINDS[kind][0] / paradigm
-            for interface, size, texts, run in (
-                cells(options, kind, folder) if (folder / "spanmill.json").exists() else ()
-            ):
-                if interface in options.interfaces and (kind, paradigm, interface, size) not in done:
-                    row = {"kind": kind, "paradigm": paradigm, "interface": interface, "size": size}
-                    line = json.dumps(row | {"documents": len(texts), "seconds": round(run(), 5)})
-                    with (options.work / "cells.jsonl").open("a") as file:
-                        print(line, file=file)
-                    print(line, flush=True)
+    for kind, paradigm in product(options.kinds, options.paradigms):
+        folder, pace = options.work / KINDS[kind][0] / paradigm, 0.0
+        for interface, size, texts, run in cells(options, kind, folder) if (folder / "spanmill.json").exists() else ():
+            if interface in options.interfaces and (kind, paradigm, interface, size) not in done:
+                pace = pace or seconds_a_char(folder, spliced(options.data, kind, chars=options.chars))
+                row = {"kind": kind, "paradigm": paradigm, "interface": interface, "size": size}
+                times = {"seconds": round(run(), 5), "arithmetic": round(pace * sum(map(len, texts)), 5)}
+                line = json.dumps(row | {"documents": len(texts)} | times)
+                with (options.work / "cells.jsonl").open("a") as file:
+                    print(line, file=file)
+                print(line, flush=True)
 
 
 def table(options: argparse.Namespace) -> None:
     """Seconds, and for the large size, documents a second and the share of `crf`'s speed."""
-    done = recorded(options)
+    done, start_up = recorded(options), dict[str, float]()
+    for (kind, _, interface, size), row in done.items():
+        if (kind, size) == ("titles", "1"):
+            start_up[interface] = min(row["seconds"], start_up.get(interface, row["seconds"]))
+    start_up["evaluate"] = start_up.get("predict", 0)
     for kind in dict.fromkeys(key[0] for key in done):
         columns = list(dict.fromkeys(key[2:] for key in done if key[0] == kind))
         print(f"\n| {kind} | " + " | ".join(map(", ".join, columns)) + " |\n" + "|---" * (len(columns) + 1) + "|")
@@ -162,9 +178,11 @@ def table(options: argparse.Namespace) -> None:
                 row, base = done.get((kind, paradigm, *column)), done.get((kind, "crf", *column))
                 if row and base and column[1] == "large":
                     rate = row["documents"] / row["seconds"]
-                    shown.append(f"{rate:,.{2 if rate < 10 else 0}f}/s ({base['seconds'] / row['seconds']:.0%})")
+                    shown.append(f"{rate:,.{2 if rate < 10 else 0}f}/s, {base['seconds'] / row['seconds']:.0%}")
                 else:
                     shown.append(f"{row['seconds']:.3g} s" if row else "not run")
+                if row and row["arithmetic"]:
+                    shown[-1] += f" ({row['seconds'] / (row['arithmetic'] + start_up.get(column[0], 0)):.1f}×)"
             print(f"| `{paradigm}` | {' | '.join(shown)} |")
 
 
