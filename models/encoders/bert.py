@@ -24,7 +24,7 @@ from .transformer import pretrained_module
 PRODUCTS = ("qkv", "mix", "up", "down")
 
 _MOST_RUNS = 8
-_CACHED_TOKENS = 2048  # a CPU is fastest on so many at a time, though heads want larger batches
+_CACHED_TOKENS = 1024  # a CPU is fastest on so many at a time, though heads want larger batches
 _FIRST_POSITION = {"bert": 0, "electra": 0, "roberta": 2, "xlm-roberta": 2, "camembert": 2}
 _EMBEDDING_NAMES = {
     "words": "word_embeddings",

@@ -106,7 +106,9 @@ class Crf(Head):
         return self.chains(self.project(self.dropout(encoded.hidden)), targets, encoded.layout) / len(encoded.layout)
 
     def decode(self, encoded: Encoded) -> Spans:
-        return self._one_type(self.chains.decode(self.project(encoded.hidden), encoded.layout))
+        with torch.autocast("cpu", enabled=False):  # rounding the emissions to bf16 would change close decisions
+            emissions = self.project(encoded.hidden.float() if encoded.hidden.is_cpu else encoded.hidden)
+        return self._one_type(self.chains.decode(emissions, encoded.layout))
 
     def _one_type(self, spans: Spans) -> Spans:
         """Where two chains claim the same span and the data never does, the likelier type stands."""
