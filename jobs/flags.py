@@ -1,14 +1,19 @@
-"""The flags that the commands which read labelled data share."""
+"""The flags that several commands share."""
 
 from typing import Annotated, Any
 
 import typer
 
 
-def option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, show_default=False)
+def option(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
+MODEL_HELP = "A spanmill model or Transformers checkpoint: folder or hub name."
+
+Model = Annotated[str, option(MODEL_HELP)]
+Precision = Annotated[str, typer.Option(help="auto, fp32, bf16, fp16, fp8 or int8.")]
+Rules = Annotated[list[str] | None, option("A dictionary or rules that add, veto or retype. Repeatable.")]
 Train = Annotated[str | None, option("Labelled data to learn from: a file or a folder, in any supported format.")]
 Dev = Annotated[str | None, option("Labelled data to choose the epoch by. Default: a tenth of --train.")]
 Encoder = Annotated[str | None, option("A hub name or a folder. Default: google-bert/bert-base-chinese.")]

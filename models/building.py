@@ -13,6 +13,7 @@ from .documents import Document
 from .errors import InputError
 from .model import Model
 from .network import Network
+from .tokens import Tokenizer
 
 _SHORTEST_WINDOW, _LONGEST_WINDOW, _LEAST_OVERLAP = 126, 510, 32
 
@@ -31,19 +32,30 @@ def build(recipe: Recipe, documents: Sequence[Document], seed: int = 0) -> Model
     """An untrained model on the CPU, with its pretrained weights read and its open settings chosen from the data."""
     torch.manual_seed(seed)
     encoder, tokenizer = recipe.encoder.prepared(documents)
-    corpus = Corpus(documents, tokenizer, descriptions=recipe.descriptions)
-    if not len(corpus.gold):
-        raise InputError("the training data holds no entity; label some, or check the file's format")
+    corpus = training_corpus(recipe, documents, tokenizer)
     encoder, head = encoder.fitted(corpus), recipe.head.fitted(corpus)
     layers = tuple(layer.fitted(corpus) for layer in recipe.layers)
     network = Network.assemble(tokenizer, corpus.types, encoder.build(), layers, head)
-    window, overlap = choose_windows(corpus, network.room, recipe.window, recipe.overlap)
+    model = as_model(network, recipe, corpus, encoder=encoder, layers=layers, head=head)
     for part in network.parts:
         part.initialise()
-    parts: dict[str, Any] = {"encoder": encoder, "layers": layers, "head": head}
-    return Model(
-        ModelConfig(paradigm=recipe.paradigm, types=corpus.types, window=window, overlap=overlap, **parts), network
-    )
+    return model
+
+
+def training_corpus(
+    recipe: Recipe, documents: Sequence[Document], tokenizer: Tokenizer, types: Sequence[str] | None = None
+) -> Corpus:
+    corpus = Corpus(documents, tokenizer, types, recipe.descriptions)
+    if not len(corpus.gold):
+        raise InputError("the training data holds no entity; label some, or check the file's format")
+    return corpus
+
+
+def as_model(network: Network, recipe: Recipe, corpus: Corpus, **fields: Any) -> Model:
+    """`fields` are those of the config that describe the network."""
+    window, overlap = choose_windows(corpus, network.room, recipe.window, recipe.overlap)
+    config = ModelConfig(paradigm=recipe.paradigm, types=corpus.types, window=window, overlap=overlap, **fields)
+    return Model(config, network)
 
 
 def choose_windows(corpus: Corpus, room: int, window: int | None = None, overlap: int | None = None) -> tuple[int, int]:

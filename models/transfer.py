@@ -5,11 +5,9 @@ from typing import Any
 
 import torch
 
-from .building import choose_windows
+from .building import as_model, training_corpus
 from .config import ModelConfig, Recipe
-from .corpus import Corpus
 from .documents import Document
-from .errors import InputError
 from .heads.asking import QuestionsConfig
 from .model import Model
 from .network import Network
@@ -39,9 +37,7 @@ def start_from(source: Model, recipe: Recipe, documents: Sequence[Document], see
     same_head = recipe.head.kind == old.head.kind
     known = {entity.type for document in documents for entity in document.entities} <= set(old.types)
     types = old.types if same_head and known and not asks else None
-    corpus = Corpus(documents, source.tokenizer, types, recipe.descriptions)
-    if not len(corpus.gold):
-        raise InputError("the training data holds no entity; label some, or check the file's format")
+    corpus = training_corpus(recipe, documents, source.tokenizer, types)
     inherits, given = same_head and (asks or known), recipe.head
     if inherits:
         base = old.head.reopened() if isinstance(old.head, QuestionsConfig) else old.head
@@ -60,18 +56,8 @@ def start_from(source: Model, recipe: Recipe, documents: Sequence[Document], see
         source.network.head if inherits and (asks or head == given) else None,
     ]
     fresh = {id(weight) for pair in zip(network.parts, donors, strict=True) for weight in _take(*pair)}
-    window, overlap = choose_windows(corpus, network.room, recipe.window, recipe.overlap)
-    config = ModelConfig(
-        paradigm=recipe.paradigm,
-        types=corpus.types,
-        encoder=old.encoder,
-        layers=layers,
-        head=head,
-        window=window,
-        overlap=overlap,
-        fold=old.fold,
-    )
-    return Model(config, network), [name for name, weight in network.named_parameters() if id(weight) in fresh]
+    model = as_model(network, recipe, corpus, encoder=old.encoder, layers=layers, head=head, fold=old.fold)
+    return model, [name for name, weight in network.named_parameters() if id(weight) in fresh]
 
 
 def _take(part: Part, donor: Part | None) -> list[torch.Tensor]:

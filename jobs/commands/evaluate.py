@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    model: Annotated[str, typer.Option(help="A spanmill model or Transformers checkpoint: folder or hub name.")],
+    model: flags.Model,
     data: Annotated[str, typer.Option(help="Labelled data: a file or a folder, in any supported format.")],
-    precision: Annotated[str, typer.Option(help="auto, fp32, bf16, fp16, fp8 or int8.")] = "auto",
+    precision: flags.Precision = "auto",
     format: flags.Format = None,
     encoding: flags.Encoding = None,
     as_json: JsonOption = False,

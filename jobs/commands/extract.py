@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..console import JsonOption, complain, emit, note, table, terminal, warn
+from ..flags import MODEL_HELP, Rules, option
 from ..specs import SpecArgument, load_spec
 
 if TYPE_CHECKING:
@@ -18,30 +19,26 @@ _LOG_SECONDS = 30
 _FAILURES_SHOWN = 20
 
 
-def _option(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, metavar=metavar, show_default=False)
-
-
 def extract(
     spec: SpecArgument = None,
-    model: Annotated[str | None, _option("A spanmill model or Transformers checkpoint: folder or hub name.")] = None,
-    input: Annotated[str | None, _option("A file or folder of Parquet, CSV, TSV, JSON Lines, xlsx or text.")] = None,
-    output: Annotated[str | None, _option("The folder for the entities and documents tables.")] = None,
-    id_column: Annotated[str | None, _option("Default: id, or ids made from file and row if there is none.")] = None,
-    text_column: Annotated[str | None, _option("Default: text.")] = None,
-    keep: Annotated[list[str] | None, _option("A column to copy into both tables. Repeat, or use commas.")] = None,
-    precision: Annotated[str | None, _option("auto (the default), fp32, bf16, fp16, fp8 or int8.")] = None,
-    gpus: Annotated[str | None, _option("Wait for MIN GPUs and use up to MAX. 0 uses CPUs.", "MIN:MAX")] = None,
-    actors_per_gpu: Annotated[int | None, _option("Default: 2, or up to 6 for a small model.")] = None,
-    wait: Annotated[float | None, _option("Seconds to wait for GPUs or CPUs. Default: 900.")] = None,
-    revision: Annotated[str | None, _option("A hub model's revision. Default: the one first used.")] = None,
-    rules: Annotated[list[str] | None, _option("A dictionary or rules that add, veto or retype. Repeatable.")] = None,
-    encoding: Annotated[str | None, _option("The encoding of CSV and text files. Default: detected.")] = None,
-    partition: Annotated[list[str] | None, _option("Only these folders, as in 'dt=2026-12-*'. Repeatable.")] = None,
-    only_new: Annotated[bool | None, _option("Leave the rows of an earlier model or option as they are.")] = None,
-    prune: Annotated[bool | None, _option("Delete the rows of source files that are gone.")] = None,
-    expect_new: Annotated[bool | None, _option("Exit 1 if no new or changed file has a document.")] = None,
-    dry_run: Annotated[bool | None, _option("Print the plan and change nothing.")] = None,
+    model: Annotated[str | None, option(MODEL_HELP)] = None,
+    input: Annotated[str | None, option("A file or folder of Parquet, CSV, TSV, JSON Lines, xlsx or text.")] = None,
+    output: Annotated[str | None, option("The folder for the entities and documents tables.")] = None,
+    id_column: Annotated[str | None, option("Default: id, or ids made from file and row if there is none.")] = None,
+    text_column: Annotated[str | None, option("Default: text.")] = None,
+    keep: Annotated[list[str] | None, option("A column to copy into both tables. Repeat, or use commas.")] = None,
+    precision: Annotated[str | None, option("auto (the default), fp32, bf16, fp16, fp8 or int8.")] = None,
+    gpus: Annotated[str | None, option("Wait for MIN GPUs and use up to MAX. 0 uses CPUs.", metavar="MIN:MAX")] = None,
+    actors_per_gpu: Annotated[int | None, option("Default: 2, or up to 6 for a small model.")] = None,
+    wait: Annotated[float | None, option("Seconds to wait for GPUs or CPUs. Default: 900.")] = None,
+    revision: Annotated[str | None, option("A hub model's revision. Default: the one first used.")] = None,
+    rules: Rules = None,
+    encoding: Annotated[str | None, option("The encoding of CSV and text files. Default: detected.")] = None,
+    partition: Annotated[list[str] | None, option("Only these folders, as in 'dt=2026-12-*'. Repeatable.")] = None,
+    only_new: Annotated[bool | None, option("Leave the rows of an earlier model or option as they are.")] = None,
+    prune: Annotated[bool | None, option("Delete the rows of source files that are gone.")] = None,
+    expect_new: Annotated[bool | None, option("Exit 1 if no new or changed file has a document.")] = None,
+    dry_run: Annotated[bool | None, option("Print the plan and change nothing.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Extract a corpus into the entities and documents tables. A rerun does only what is new or changed."""

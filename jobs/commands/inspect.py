@@ -1,3 +1,5 @@
+"""`spanmill inspect`."""
+
 from typing import TYPE_CHECKING, Annotated
 
 import typer

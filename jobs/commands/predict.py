@@ -6,18 +6,19 @@ from typing import Annotated
 import typer
 
 from ...models.errors import InputError
+from .. import flags
 from ..console import JsonOption, emit
 
 _FEW_CHARS = 2000  # a CPU is done with these before a GPU has started
 
 
 def predict(
-    model: Annotated[str, typer.Option(help="A spanmill model or Transformers checkpoint: folder or hub name.")],
+    model: flags.Model,
     texts: Annotated[
         list[str] | None, typer.Argument(metavar="TEXT...", help="Default: the lines of standard input.")
     ] = None,
-    precision: Annotated[str, typer.Option(help="auto, fp32, bf16, fp16, fp8 or int8.")] = "auto",
-    rules: Annotated[list[str] | None, typer.Option(help="A dictionary or rules to apply. Repeatable.")] = None,
+    precision: flags.Precision = "auto",
+    rules: flags.Rules = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show the entities of a few texts. Starts no Ray."""

@@ -1,3 +1,5 @@
+"""`spanmill query`."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""`spanmill report`."""
+
 from typing import Annotated
 
 import typer

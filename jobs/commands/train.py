@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import typer
-
 from .. import flags
 from ..console import JsonOption, emit, warn
 from ..progress import training_progress
@@ -15,10 +13,8 @@ def train(
     spec: SpecArgument = None,
     train: flags.Train = None,
     dev: flags.Dev = None,
-    output: Annotated[str | None, typer.Option(help="The folder for the model.", show_default=False)] = None,
-    paradigm: Annotated[
-        str | None, typer.Option(help="Default: auto, chosen from the data.", show_default=False)
-    ] = None,
+    output: Annotated[str | None, flags.option("The folder for the model.")] = None,
+    paradigm: Annotated[str | None, flags.option("Default: auto, chosen from the data.")] = None,
     encoder: flags.Encoder = None,
     epochs: flags.Epochs = None,
     learning_rate: flags.LearningRate = None,

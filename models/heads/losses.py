@@ -24,9 +24,7 @@ class LossConfig(Settings):
     focal_gamma: float = Field(default=2.0, ge=0)
     label_weights: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)  # of a type's gold spans
     negative_rate: float | None = Field(default=None, gt=0)  # learn from only `rate × length + 1` random non-gold spans
-    negatives: int | None = Field(
-        default=None, ge=1
-    )  # or from this many for each text, the likeliest mistakes most often
+    negatives: int | None = Field(default=None, ge=1)  # or from this many a text, likely mistakes most often
     smoothing: float = Field(default=0.0, ge=0, le=0.5)  # the share of a gold span's mass that goes to its neighbours
     smoothing_distance: int = Field(default=1, ge=1, le=4)
 
