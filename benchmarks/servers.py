@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from spanmill.pipeline import cluster
+from spanmill.pipeline import confinement
 
 BUCKET = "spanmill"
 
@@ -90,7 +90,7 @@ def local_cluster(nodes: list[dict[str, Any]], api: bool = False) -> Iterator[Lo
     """
     with tempfile.TemporaryDirectory(prefix="ray") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses where it runs
-        settings = cluster.PRIVATE | {
+        settings = confinement.PRIVATE | {
             "HOME": home,
             "XDG_CACHE_HOME": f"{home}/cache",
             "RAY_TMPDIR": home,
@@ -121,7 +121,7 @@ def _serve(nodes: list[dict[str, Any]], api: bool) -> None:
     common = {"node_ip_address": "127.0.0.1", "object_store_memory": 200 << 20}
     head = {"include_dashboard": api, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
     with ExitStack() as stack:
-        stack.enter_context(cluster.confined(lean=not api))
+        stack.enter_context(confinement.confined(lean=not api))
         ray = Cluster(initialize_head=True, head_node_args=common | head | nodes[0])
         stack.callback(ray.shutdown)
 

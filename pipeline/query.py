@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..models.errors import InputError
 from ..models.schema import DOCUMENTS
 from . import storage
+from .credentials import redact
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -108,7 +109,7 @@ def connect(output: str) -> Iterator[Database]:
 
 
 def _one_line(error: Exception) -> str:
-    return storage.redact(" ".join(re.split(r"\nLINE |\n\nAt:", str(error))[0].split()))
+    return redact(" ".join(re.split(r"\nLINE |\n\nAt:", str(error))[0].split()))
 
 
 def _rooted(output: str) -> Any:

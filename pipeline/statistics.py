@@ -111,7 +111,3 @@ class Annotations:
             second[all_first & all_second],
             second[(shared > 0) & ~all_first & ~all_second],
         )
-
-
-def measure(documents: Sequence[Document]) -> Statistics:
-    return Annotations(documents).statistics()

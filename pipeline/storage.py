@@ -15,13 +15,13 @@ from typing import IO, Any, NamedTuple, TypeVar
 from fsspec.implementations.local import LocalFileSystem
 
 from ..models.errors import InputError
+from .credentials import redact
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _REQUESTS = 32
-_AWS_SETTINGS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET", "AWS_SESSION", "AWS_ENDPOINT", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 class File(NamedTuple):
@@ -67,25 +67,6 @@ def _s3(settings: tuple[tuple[str, str], ...]) -> Any:
 
     config = {"max_pool_connections": _REQUESTS, "retries": {"mode": "standard", "max_attempts": 2}}
     return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
-
-
-def credentials() -> dict[str, str]:
-    """This process's AWS keys, region and endpoint, for workers. Send them by reference: Ray logs arguments."""
-    return {name: value for name, value in os.environ.items() if name.startswith(_AWS_SETTINGS)}
-
-
-def adopt(credentials: dict[str, str]) -> None:
-    """On a worker: use the driver's settings, unless this node has keys of its own."""
-    if "AWS_ACCESS_KEY_ID" not in os.environ:
-        os.environ.update(credentials)
-
-
-def redact(message: str) -> str:
-    """A message without the AWS secrets, which a server may echo, and without passwords in URLs."""
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
-        if len(secret := os.environ.get(name, "")) >= 12:
-            message = message.replace(secret, "***")
-    return re.sub(r"(?<=://)[^/@\s]+@", "***@", message)
 
 
 @contextmanager

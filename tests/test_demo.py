@@ -7,7 +7,7 @@ import pytest
 from spanmill.jobs import cli
 from spanmill.jobs.commands.demo import _claim
 from spanmill.jobs.sampling import KINDS, Sample
-from spanmill.pipeline.statistics import measure
+from spanmill.pipeline.statistics import Annotations
 from typer.testing import CliRunner
 
 
@@ -18,7 +18,7 @@ def sample():
 
 def test_the_sample_has_nested_and_discontinuous_entities_and_an_unseen_corpus(sample):
     train, dev, corpus = ([each for kind in KINDS for each in split[kind]] for split in sample.splits.values())
-    statistics = measure(train)
+    statistics = Annotations(train).statistics()
     assert statistics.nested > 100
     assert statistics.discontinuous > 50
     assert set(statistics.types) == sample.types

@@ -18,7 +18,7 @@ from extraction_kit import ENGINE, counts
 from simulated import KILLS
 from spanmill import models
 from spanmill.models.errors import InputError
-from spanmill.pipeline import cluster, extract_entities
+from spanmill.pipeline import cluster, confinement, extract_entities
 from spanmill.pipeline.extraction import fleet
 from spanmill.pipeline.extraction.engine import ModelEngine
 from spanmill.pipeline.extraction.fleet import choose_fleet
@@ -35,7 +35,7 @@ def test_the_command_extracts_on_a_ray_that_stays_on_loopback(site, tiny_model, 
     script = "import sys, atexit; from spanmill.jobs.cli import main\n"
     script += "atexit.register(lambda: print('torch' in sys.modules, file=sys.stderr)); main()"
     flags = ["--model", tiny_model, "--input", site.input, "--output", site.output, "--rules", tmp_path / "rules.csv"]
-    environment = {name: value for name, value in os.environ.items() if name not in cluster.PRIVATE}
+    environment = {name: value for name, value in os.environ.items() if name not in confinement.PRIVATE}
     command = [sys.executable, "-c", script, "extract", *flags, "--gpus", "0", "--precision", "fp32", "--json"]
     addresses, family = set(), set()
     with subprocess.Popen(command, env=environment, stdout=-1, stderr=-1, text=True) as process:

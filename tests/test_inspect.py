@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from spanmill.models.documents import Document, Entity
 from spanmill.pipeline.inspection import inspect_splits
-from spanmill.pipeline.statistics import Spread, measure
+from spanmill.pipeline.statistics import Annotations, Spread
 from spanmill.pipeline.training.auto import choose_head
 from tiny import documents, labelled
 
@@ -25,7 +25,7 @@ def write(path, docs):
 
 @given(st.lists(st.sets(ENTITIES, max_size=5), min_size=1, max_size=3))
 def test_overlaps_agree_with_sets_of_characters(groups):
-    statistics = measure([Document("0", "abcdefghi", tuple(sorted(group))) for group in groups])
+    statistics = Annotations([Document("0", "abcdefghi", tuple(sorted(group))) for group in groups]).statistics()
     covered = [[(e.type, frozenset(at for span in e.spans for at in range(*span))) for e in group] for group in groups]
     assert statistics.nested == sum(any(one < other for _, other in group) for group in covered for _, one in group)
     assert statistics.nested_same_type == sum(
@@ -38,12 +38,12 @@ def test_overlaps_agree_with_sets_of_characters(groups):
 
 
 def test_counts_and_spreads():
-    statistics = measure(
+    statistics = Annotations(
         [
             labelled("红色和蓝色台灯", ("goods", "红色", "台灯"), ("goods", "蓝色台灯"), ("colour", "蓝色")),
             labelled("无"),
         ]
-    )
+    ).statistics()
     assert (statistics.documents, statistics.without_entities, statistics.types) == (2, 1, {"goods": 2, "colour": 1})
     assert (statistics.nested, statistics.crossing, statistics.discontinuous) == (1, 1, 1)
     assert (statistics.widths, statistics.gaps.max) == (Spread(4.3, 4, 7, 7), 3)

@@ -7,6 +7,7 @@ import pytest
 from spanmill.models.errors import InputError
 from spanmill.models.identity import identify
 from spanmill.pipeline import model_store, storage
+from spanmill.pipeline.credentials import redact
 from spanmill.pipeline.extraction.engine import ModelEngine
 from spanmill.pipeline.extraction.run import extract
 
@@ -47,7 +48,7 @@ def test_no_message_repeats_a_secret(monkeypatch):
         storage.absolute("s3://key:hunter2@bucket/tables")
     assert "hunter2" not in str(refusal.value)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a-long-secret-value")
-    assert storage.redact("a-long-secret-value at http://me:pw@127.0.0.1/x") == "*** at http://***@127.0.0.1/x"
+    assert redact("a-long-secret-value at http://me:pw@127.0.0.1/x") == "*** at http://***@127.0.0.1/x"
 
 
 def test_a_model_on_s3_is_downloaded_once_and_again_when_it_changes(s3, tmp_path, monkeypatch):

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -17,7 +16,7 @@ from ...models.identity import identify
 from ...models.rules import Rules
 from ...models.schema import Tables
 from ...models.settings import Precision
-from .. import memory, model_store
+from .. import model_store
 from ..rules import read_rules
 from .sources import fingerprint
 from .spec import ModelSpec
@@ -84,23 +83,18 @@ class ModelEngine:
 
     def load(self, gpu: bool, threads: int) -> Extractor:
         os.environ["OMP_NUM_THREADS"] = str(threads)
-        if not gpu:
-            memory.keep()
         import torch
 
         from ... import models
 
-        torch.set_num_threads(threads)
+        # Ray Data calls from another thread. With a team of OpenMP threads here too, that one's would sleep and wake
+        # at every operation.
+        torch.set_num_threads(1)
         if gpu and not torch.cuda.is_available():
             raise InputError("Ray has a GPU here, but torch cannot use it; install a CUDA build, or give --gpus 0")
         folder = self.parcel.folder() if self.parcel else self.folder
         model = models.load(folder, device="cuda" if gpu else "cpu", precision=self.precision)
         if model.id != self.id:
             raise OSError(f"{self.folder}: the model changed during the run; run the same command again")
-        tables = (self.rules.around(model) if self.rules else model).tables
-        return tables if gpu else partial(_trimming, tables)
-
-
-def _trimming(extractor: Extractor, texts: pa.ChunkedArray) -> Tables:
-    memory.trim()
-    return extractor(texts)
+        torch.set_num_threads(threads)
+        return (self.rules.around(model) if self.rules else model).tables

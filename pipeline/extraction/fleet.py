@@ -4,6 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from .. import cluster
+from ..memory import CPU_RUNTIME_ENV
 from .engine import Engine
 from .spec import ModelSpec
 
@@ -45,7 +46,8 @@ class Fleet(NamedTuple):
             enable_true_multi_threading=calls > 1,
         )
         share = int(1e4 / self.per_gpu) / 1e4 if self.per_gpu else 0
-        options = {"num_gpus": share, "num_cpus": 0 if self.per_gpu else self.threads} | options
+        own = {"num_cpus": 0} if self.per_gpu else {"num_cpus": self.threads, "runtime_env": CPU_RUNTIME_ENV}
+        options = {"num_gpus": share} | own | options
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # nothing else bounds the retries
             return dataset.map_batches(

@@ -6,6 +6,7 @@ from typing import Literal
 
 from ...models.errors import InputError
 from .. import storage
+from ..credentials import redact
 from ..readers.corpora import MissingColumn
 from .layout import Layout, WrongColumn, first_layout, later_layout
 from .ledger import Ledger, Places, Staged
@@ -89,7 +90,7 @@ def make_plan(spec: ExtractSpec, sources: list[Source], ledger: Ledger, engine_r
 
 def explain(error: Exception, source: Source) -> str:
     """One line on why a file failed."""
-    message = storage.redact(" ".join(str(error).split()))
+    message = redact(" ".join(str(error).split()))
     return message if isinstance(error, InputError) else f"{source.path}: {type(error).__name__}: {message}"
 
 

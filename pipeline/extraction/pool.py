@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ...models.errors import InputError
 from .. import cluster, storage
+from ..credentials import adopt_credentials, own_credentials, redact
 from .engine import Engine
 from .fleet import Fleet, choose_fleet
 from .single_host import without_helpers
@@ -77,7 +78,7 @@ class _RayPool:
                 yield [item for item in ready if isinstance(item, Outcome)]
                 for item in ready:
                     if isinstance(item, BaseException):
-                        cause = storage.redact(" ".join(str(item).split()))[:500]
+                        cause = redact(" ".join(str(item).split()))[:500]
                         raise OSError(f"the actor pool failed ({type(item).__name__}: {cause})") from item
                     if item is None:
                         return
@@ -99,7 +100,7 @@ class _RayPool:
         context.max_errored_blocks = 8 + 4 * self._fleet.actors + len(tasks) // 10
         context.max_consecutive_actor_init_deaths = 2 + self._fleet.actors
         # By reference, because Ray Data logs an operator's arguments.
-        setup = [ray.put((assignment, self._engine, self._fleet, storage.credentials()))]
+        setup = [ray.put((assignment, self._engine, self._fleet, own_credentials()))]
         return self._fleet.map(dataset, Extract, (setup,), tasks=len(tasks), careful=careful, batch_size=1)
 
 
@@ -110,7 +111,7 @@ class Extract:
         import ray
 
         assignment, engine, fleet, aws = ray.get(setup[0])
-        storage.adopt(aws)
+        adopt_credentials(aws)
         self._metrics = _Metrics(engine.id)
         self._notes = _Notes()
         logging.getLogger("spanmill").addHandler(self._notes)
@@ -125,7 +126,7 @@ class Extract:
         except InputError as error:
             self._worker = InputError(str(error))
         except Exception as error:
-            self._worker = OSError(storage.redact(f"an actor could not start: {type(error).__name__}: {error}"))
+            self._worker = OSError(redact(f"an actor could not start: {type(error).__name__}: {error}"))
         gc.freeze()
         gc.enable()
 

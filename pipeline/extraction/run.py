@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from .. import storage
+from ..credentials import redact
 from ..lock import LEASE_SECONDS, Lock
 from .commit import Committer
 from .engine import Engine, ModelEngine
@@ -61,7 +62,7 @@ def extract(
         try:
             run.execute(chosen, pool)
         except BaseException as error:
-            summary.problems.append(storage.redact(f"stopped early: {error or type(error).__name__}"))
+            summary.problems.append(redact(f"stopped early: {error or type(error).__name__}"))
             conclude()
             with suppress(OSError):
                 summary.save()

@@ -11,7 +11,9 @@ from typing import Any
 
 from ...models.errors import InputError
 from .. import cluster, storage
+from ..credentials import redact
 from ..lock import Lock
+from ..memory import CPU_RUNTIME_ENV
 from .options import Options
 from .session import Session, Status, is_final
 from .source import ship
@@ -156,6 +158,7 @@ def _trainer(
             name=f"{posixpath.basename(folder)}-{config['lane']}",
             storage_path=storage.locate(folder)[1],
             storage_filesystem=filesystem(folder) if storage.is_remote(folder) else None,
+            worker_runtime_env=None if resources["GPU"] else CPU_RUNTIME_ENV,
             failure_config=FailureConfig(max_failures=options.retries, controller_failure_limit=options.retries),
         ),
         datasets=dict(datasets or {}),
@@ -172,5 +175,5 @@ def _explained(failures: Sequence[Exception], output: str, options: Options) -> 
     cause = str(failures[0]).strip() if failures else "its workers were told to stop"
     if "Unable to set up cluster storage" in cause:
         return InputError(f"{output}: the cluster's workers can't see this folder; give an s3:// or a shared one")
-    last = storage.redact(cause.splitlines()[-1])
+    last = redact(cause.splitlines()[-1])
     return TrainingFailed(f"training failed after {options.retries} retries; the same command resumes it. {last}")

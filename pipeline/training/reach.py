@@ -5,16 +5,17 @@ from typing import Any
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 
 from .. import storage
+from ..credentials import adopt_credentials, own_credentials
 
 
 def filesystem(folder: str) -> PyFileSystem:
     """A process that unpickles this takes on the driver's AWS settings, unless it has keys of its own."""
-    return PyFileSystem(_Handler(folder, storage.credentials()))
+    return PyFileSystem(_Handler(folder, own_credentials()))
 
 
 class _Handler(FSSpecHandler):
     def __init__(self, folder: str, credentials: dict[str, str]) -> None:
-        storage.adopt(credentials)
+        adopt_credentials(credentials)
         super().__init__(storage.locate(folder)[0])
         self._arguments = folder, credentials
 

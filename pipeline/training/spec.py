@@ -34,9 +34,7 @@ class Auxiliary(Settings):
     batch_size: int | None = Field(default=None, ge=1)
     weight: float | None = Field(default=None, gt=0)  # of its loss
     similarity: Literal["filter", "weight", "off"] | None = None  # how likeness to the main task's texts counts
-    keep: float | None = Field(
-        default=None, gt=0, le=1
-    )  # the share of its texts to use, the most like the main task's first
+    keep: float | None = Field(default=None, gt=0, le=1)  # the share of its texts to use, the most alike first
     descriptions: dict[str, str] = Field(default_factory=dict)
 
 
@@ -49,9 +47,7 @@ class Experiment(Options):
     encoding: str | None = None
     auxiliary: Annotated[tuple[Annotated[Auxiliary, _bare("data")], ...], _one_or_more] = ()
     augment: float | None = Field(default=None, ge=0, le=20)  # copies of the training data with its mentions swapped
-    teachers: int | None = Field(
-        default=None, ge=0, le=15
-    )  # models that are trained first, to label more texts by vote
+    teachers: int | None = Field(default=None, ge=0, le=15)  # models trained first, to label more texts by vote
 
     init: str | None = None  # a model to start from
     effort: Literal["normal", "high"] = "normal"

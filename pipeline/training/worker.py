@@ -14,7 +14,8 @@ from ray.train.torch import get_device
 from torch import distributed
 
 from ...models.errors import InputError
-from .. import memory, storage
+from .. import storage
+from ..credentials import redact
 from ..evaluation import evaluate
 from .launch import node_cores
 from .loop import Loop, Stopped, from_first_rank
@@ -42,7 +43,7 @@ def work(config: dict[str, Any]) -> None:
         except Exception as error:
             if isinstance(error, OSError) or distributed.get_world_size() > 1:
                 raise  # the storage or another worker may have failed, so Ray Train starts us again
-            outcome = {"error": storage.redact(traceback.format_exc()), "refused": False}
+            outcome = {"error": redact(traceback.format_exc()), "refused": False}
             if isinstance(error, torch.OutOfMemoryError):
                 outcome = {"error": "the GPU has too little memory for this run; lower --batch-size", "refused": True}
         if first or "error" in outcome:
@@ -58,8 +59,6 @@ def _release_memory(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize()  # raises if a failure has left the device unusable
         torch.cuda.empty_cache()
-    else:
-        memory.trim()
 
 
 def _take_device(lanes: int) -> torch.device:
@@ -67,8 +66,6 @@ def _take_device(lanes: int) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         os.environ["LOCAL_RANK"] = str(device.index)  # which DeepSpeed reads as the device's index
-    else:
-        memory.keep()
     share = node_cores() // (lanes * ray.train.get_context().get_local_world_size())
     torch.set_num_threads(max(1, min(share, 4) if device.type == "cuda" else share))
     return device
