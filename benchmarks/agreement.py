@@ -3,7 +3,8 @@
     python benchmarks/agreement.py MODEL DATA/ecommerce/test.jsonl.gz --precisions auto int8
     python benchmarks/agreement.py dslim/bert-base-NER DATA/cadec/test.jsonl.gz --pipeline
 
-Agreement is the entities that both find over the entities that either finds.
+Agreement is the entities that both find, over the reference's and over those that either finds. The latter counts a
+moved boundary twice.
 """
 
 import argparse
@@ -56,8 +57,9 @@ def main() -> None:
     for precision in options.precisions:
         model = load(options.model, options.device, precision)
         ours = found(model, texts)
-        share, latency = len(ours & expected) / len(ours | expected), milliseconds(model.extract, texts[:50])
-        print(f"{model.precision} on {model.device}: agreement {share:.2%}; one text {latency:.1f} ms", flush=True)
+        both, latency = len(ours & expected), milliseconds(model.extract, texts[:50])
+        shares = f"{both / len(expected):.2%} of the reference's, {both / len(ours | expected):.2%} of either's"
+        print(f"{model.precision} on {model.device}: {shares}; one text {latency:.1f} ms", flush=True)
 
 
 if __name__ == "__main__":
