@@ -38,6 +38,9 @@ class Cell(Settings):
     seeds: int = 3
 
 
+DEFAULT = Cell(name="default", sets=[])
+
+
 class Plan(Settings):
     english: list[str] = []  # noqa: RUF012  # the other sets are Chinese
     descriptions: dict[str, dict[str, str]] = {}  # noqa: RUF012  # of each set's types, for the heads that ask
@@ -99,8 +102,9 @@ def make_trials(runs: Sequence[tuple[Cell, str, int]], plan: Plan, options: argp
         storage.write_bytes(joined, b"".join(file.read_bytes() for file in files))
         return {"data": joined, "descriptions": plan.descriptions.get(name, {})}
 
-    read, encoders, trials = {}, {}, []
-    for cell, name, seed in runs:
+    read, encoders = {}, {}
+
+    def trial_of(cell: Cell, name: str, seed: int) -> Scored:
         train, dev, test = (options.data / name / f"{split}.jsonl.gz" for split in ("train", "dev", "test"))
         dev, test = (str(dev), test) if test.exists() else (None, dev)  # then a slice of train serves as dev
         language = "english" if name in plan.english else "chinese"
@@ -126,8 +130,13 @@ def make_trials(runs: Sequence[tuple[Cell, str, int]], plan: Plan, options: argp
             read[key] = data, () if options.dev_only else read_labelled(test)
         trial = Scored(spec, read[key][0])
         trial.test, trial.keep = read[key][1], bool(keep)
-        trials.append(trial)
-    return trials
+        if cell.spec == {"effort": "high"}:  # its teachers are the default's seeds, which need not be trained twice
+            trial.teachers = [trial_of(DEFAULT, name, number) for number in range(len(trial.teachers))]
+            for teacher in trial.teachers:
+                teacher.test, teacher.keep = (), True
+        return trial
+
+    return [trial_of(*run) for run in runs]
 
 
 def summary(record: dict[str, Any]) -> dict[str, Any]:

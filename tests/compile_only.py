@@ -12,6 +12,7 @@ compiled = set()
 def compile_launch(kernel, *args, grid, warmup, **named):
     values = dict(zip(kernel.arg_names, args, strict=False)) | {k: v for k, v in named.items() if k in kernel.arg_names}
     constants = {param.name: values[param.name] for param in kernel.params if param.is_constexpr}
+    constants |= {name: None for name, value in values.items() if value is None}
     signature = {name: "constexpr" if name in constants else mangle_type(value) for name, value in values.items()}
     aligned = {
         (kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in values if signature[name][0] == "*"

@@ -1,7 +1,5 @@
 """What only a GPU can show."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -27,19 +25,3 @@ def test_threads_on_their_own_streams_find_what_one_thread_finds(paradigm, tiny_
     together = model.extract(texts)
     model.pool = None
     assert together.equals(model.extract(texts))
-
-
-def test_graphs_give_the_gradients_of_plain_steps(tiny_encoder):
-    train, device = documents(200), torch.device("cuda")
-    model = new_model("crf", train, tiny_encoder, head={"dropout": 0.0})
-    plain = model.network.to(device).train()
-    graphed, examples = copy.deepcopy(plain), model.examples(train)
-    graphed.encoder.capture()
-    for which in (np.arange(16), np.arange(20, 90), np.arange(100, 117), np.arange(16)):  # gradients accumulate
-        for network in (plain, graphed):
-            with torch.autocast("cuda", torch.bfloat16):
-                loss = network(*examples.batch(which, device))
-            loss.backward()
-    assert graphed.encoder._graphs.recordings
-    for ours, theirs in zip(graphed.parameters(), plain.parameters(), strict=True):
-        assert (ours.grad - theirs.grad).norm() <= 0.03 * theirs.grad.norm() + 1e-4

@@ -27,4 +27,6 @@ def test_kernels_match_their_references():
 
 def test_kernels_compile_for_hopper():
     output = run_checks("-p", "compile_only", interpret=False)
-    assert "compiled: _add_norm _attend _embed_norm _gelu_product _products _trace _walk" in output
+    inference = "_add_norm _attend _embed_norm _gelu_product _products _trace _walk"
+    training = "_attend_back _join _join_back _sum_squares _update"
+    assert "compiled: " + " ".join(sorted(f"{inference} {training}".split())) in output

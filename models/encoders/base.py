@@ -24,8 +24,11 @@ class Encoder(Part, ABC):
     def forward(self, batch: Batch, extra: Tensor | None) -> Tensor:
         """[inputs, width]. `extra`, [len(batch.text), embedding width], joins the embeddings at `batch.text`."""
 
-    def capture(self) -> None:
-        """Train through CUDA graphs from now on, where the encoder can. Its weights must stay where they are."""
+    def capture(self, dtype: torch.dtype) -> None:
+        """Train by fused kernels in this half precision from now on, where the encoder can.
+
+        Its weights must then stay where they are, and hooks on their gradients are not called.
+        """
 
     def tuned(self, device: torch.device, precision: str) -> "Encoder":
         """The fastest form of this encoder for inference, on the device. This one is left fit for training."""

@@ -1,7 +1,7 @@
 """The BERT family on packed tokens: the Transformers module's arithmetic and weights, without its padding."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -17,7 +17,6 @@ from ..tokens import Tokenizer
 from . import products
 from .base import DTYPES, Encoder, EncoderConfig, add_extra
 from .dropout import Dropout, drop
-from .graphs import Graphs
 from .transformer import Config as TransformerConfig
 from .transformer import pretrained_module
 
@@ -160,7 +159,7 @@ class Bert(Encoder):
         self.blocks = blocks.to_empty(device=self.words.weight.device)
         for peaks in self.blocks.buffers():
             peaks.zero_()
-        self._graphs: Graphs | None = None
+        self._graphs: Callable[[Tensor, Layout], Tensor] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_graphs": None}
@@ -191,11 +190,9 @@ class Bert(Encoder):
         return self.dropout(self.norm(add_extra(self.words(batch.ids) + places, batch, extra)))
 
     def forward(self, batch: Batch, extra: Tensor | None) -> Tensor:
-        hidden = self.embed(batch, extra)
-        half = hidden.element_size() == 2 or torch.is_autocast_enabled("cuda")
-        if self._graphs and half and self.training and torch.is_grad_enabled() and self._graphs.suit(batch.inputs):
-            return self._graphs(hidden, batch.inputs)
-        layout = batch.inputs
+        hidden, layout = self.embed(batch, extra), batch.inputs
+        if self._graphs and self.training and torch.is_grad_enabled():
+            return self._graphs(hidden, layout)
         if hidden.is_cuda or torch.is_grad_enabled():
             return self._through(hidden, layout)
         for rows in groups(layout.lengths, _CACHED_TOKENS):  # in place, or the results would fragment the heap
@@ -208,9 +205,17 @@ class Bert(Encoder):
             hidden = block(hidden, layout)
         return hidden
 
-    def capture(self) -> None:
-        if self.blocks and _has_flash(self.words.weight.device, self.width // self.config.heads):
-            self._graphs = Graphs(self.blocks)
+    @property
+    def has_kernels(self) -> bool:
+        """Whether our kernels serve its device and its size of head."""
+        size = self.width // self.config.heads
+        return _has_flash(self.words.weight.device, size) and size in (16, 32, 64, 128)
+
+    def capture(self, dtype: torch.dtype) -> None:
+        if self.blocks and self.has_kernels:
+            from .graphs import Graphs
+
+            self._graphs = Graphs(self.stack, dtype)
 
     @contextmanager
     def observing(self) -> Iterator[None]:
@@ -241,8 +246,7 @@ class Bert(Encoder):
 
     def tuned(self, device: torch.device, precision: str) -> Encoder:
         self.to(device)
-        size = self.width // self.config.heads
-        if precision != "fp32" and _has_flash(device, size) and size in (16, 32, 64, 128):
+        if precision != "fp32" and self.has_kernels:
             from .fused import Fused
 
             return Fused(self, DTYPES.get(precision, torch.float16), fp8=precision == "fp8")

@@ -1,141 +1,121 @@
-"""A stack of blocks' forward and backward passes as CUDA graphs: two launches a step in place of about a thousand.
+"""`backprop`'s passes as CUDA graphs under autograd: one launch each way.
 
 A batch is filled up with dummy sequences to one of a few shapes, and each shape is recorded when it first turns up.
 """
 
 import weakref
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch._utils import _unflatten_dense_tensors as unflatten
+from torch import Tensor
 
 from ..batches import Layout, upload
 from ..ragged import bounds_of
+from .backprop import Pass, Stack
+from .bert import Block
 
-MOST_TOKENS = 8192  # past this the GPU, not the launching, sets the pace, and a recording holds gigabytes
+Launch = Callable[[], None]
+
+_DUMMY = 64  # tokens in a dummy sequence, at most
+_HEADROOM = 1.25
 
 
-@dataclass
-class _Recording:
-    inputs: Tensor
-    bounds: Tensor
-    outputs: Tensor
-    output_gradient: Tensor
-    input_gradient: Tensor
-    forward: torch.cuda.CUDAGraph
-    backward: torch.cuda.CUDAGraph
+class _Recording(NamedTuple):
+    run: Pass
+    forward: Launch
+    backward: Launch
 
 
 class _Ticket:
-    """Alive while a forward pass waits for its backward pass; the recordings share memory, so one runs at a time."""
+    """Alive while a forward pass waits for its backward pass."""
+
+
+class _Slot:
+    """Recordings that share their memory, so that one runs at a time."""
+
+    def __init__(self, stack: Stack, tokens: int) -> None:
+        self.stack, self.tokens, self.room, self.record = stack, tokens, stack.room(tokens), recorder()
+        self.recordings: dict[tuple[int, int, int], _Recording] = {}
+        self.ticket: Callable[[], _Ticket | None] = lambda: None
+
+    def recording(self, bounds: np.ndarray, longest: int) -> _Recording:
+        shape = int(bounds[-1]), len(bounds) - 1, longest
+        if shape not in self.recordings:
+            run = Pass(self.stack, self.room, *shape)
+            self.recordings[shape] = _Recording(run, self.record(run.forward), self.record(run.backward))
+        run = self.recordings[shape].run
+        run.bounds.copy_(upload(bounds.astype(np.int32), run.bounds.device))
+        return self.recordings[shape]
 
 
 class Graphs:
-    def __init__(self, blocks: nn.ModuleList) -> None:
-        self.blocks, self.weights = blocks, list[Tensor](blocks.parameters())
-        self.gradients = self.weights[0].new_empty(sum(weight.numel() for weight in self.weights))
-        self.recordings: dict[tuple[Any, ...], _Recording] = {}
-        self.halves: dict[torch.dtype, dict[Tensor, Tensor]] = {}
-        self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-        self.ticket: Any = lambda: None
+    """The blocks' gradients bypass autograd, so no hook sees them. Their weights must stay where they are."""
 
-    def suit(self, layout: Layout) -> bool:
-        return layout.tokens <= MOST_TOKENS and self.ticket() is None and all(w.requires_grad for w in self.weights)
+    def __init__(self, blocks: Sequence[Block], dtype: torch.dtype) -> None:
+        self.stack, self.slots = Stack(blocks, dtype), list[_Slot]()
 
     def __call__(self, hidden: Tensor, layout: Layout) -> Tensor:
-        step = max(256, _power_of_two(layout.tokens) // 8)
-        tokens, longest = -(-layout.tokens // step) * step, max(128, _power_of_two(layout.longest))
-        lengths = np.zeros(_power_of_two(len(layout) + step // 128), np.int64)
-        lengths[: len(layout)] = layout.lengths
-        lengths[len(layout) :] = np.clip(tokens - layout.tokens - 128 * np.arange(len(lengths) - len(layout)), 0, 128)
-        precision = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
-        key = tokens, longest, len(lengths), hidden.dtype, precision, self.weights[0].data_ptr()
-        if key not in self.recordings:
-            self.recordings[key] = self._record(hidden, lengths, longest, precision)
-        recording = self.recordings[key]
-        recording.bounds.copy_(upload(bounds_of(lengths).astype(np.int32), hidden.device))
-        result: Any = _Replay.apply(self, recording, hidden, *self.weights)
+        step = max(2 * _DUMMY, _power_of_two(layout.tokens) // 16)
+        dummies = _power_of_two(len(layout) + step // _DUMMY) - len(layout)
+        filling = np.clip(-layout.tokens % step - _DUMMY * np.arange(dummies), 0, _DUMMY)
+        bounds = bounds_of(np.concatenate([layout.lengths, filling]))
+        slot = self._free_slot(int(bounds[-1]))
+        result: Any = _Replay.apply(slot, slot.recording(bounds, max(_DUMMY, _power_of_two(layout.longest))), hidden)
         return result
 
-    def _half_copies(self, precision: torch.dtype | None) -> dict[Tensor, Tensor]:
-        """Room for the linear layers' weights, to cast them all in one launch where autocast takes one for each."""
-        if precision and precision not in self.halves:
-            linear = [w for each in self.blocks.modules() if isinstance(each, nn.Linear) for w in each.parameters()]
-            self.halves[precision] = {weight: torch.empty_like(weight, dtype=precision) for weight in linear}
-        return self.halves[precision] if precision else {}
-
-    def _record(self, like: Tensor, lengths: np.ndarray, longest: int, precision: torch.dtype | None) -> _Recording:
-        layout = Layout(lengths, like.device)
-        layout.longest, bounds = longest, layout.bounds
-        inputs = like.new_zeros(layout.tokens, like.shape[1])
-
-        half = self._half_copies(precision)
-        places = unflatten(self.gradients, self.weights)
-
-        def forward() -> tuple[Tensor, list[Tensor]]:
-            # Aliases of the weights, since the weights' own gradient hooks belong to another stream.
-            leaves = {weight: half.get(weight, weight).detach() for weight in self.weights}
-            with torch.no_grad():
-                _copy([(leaves[weight], weight) for weight in half])
-            hidden = first = inputs.detach().requires_grad_()
-            with torch.autocast("cuda", precision, enabled=precision is not None, cache_enabled=False):
-                for block in self.blocks:
-                    aliases = {name: leaves[weight].requires_grad_() for name, weight in block.named_parameters()}
-                    hidden = torch.func.functional_call(block, aliases, (hidden, layout))
-            return hidden, [first, *leaves.values()]
-
-        def backward(outputs: Tensor, leaves: list[Tensor], gradient: Tensor) -> Tensor:
-            with torch.autocast("cuda", enabled=False):
-                first, *rest = torch.autograd.grad(outputs, leaves, gradient)
-                _copy(list(zip(places, rest, strict=True)))
-            return first
-
-        graphs = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(self.stream):
-            outputs, leaves = forward()  # the libraries set themselves up outside a recording
-            gradient = torch.zeros_like(outputs)
-            backward(outputs, leaves, gradient)
-            graphs[0].capture_begin(self.pool, "thread_local")
-            outputs, leaves = forward()
-            graphs[0].capture_end()
-            graphs[1].capture_begin(self.pool, "thread_local")
-            input_gradient = backward(outputs, leaves, gradient)
-            graphs[1].capture_end()
-        torch.cuda.synchronize()
-        return _Recording(inputs, bounds, outputs.detach(), gradient, input_gradient, *graphs)
+    def _free_slot(self, tokens: int) -> _Slot:
+        """A step may call the encoder several times before its backward pass, and each call needs a slot."""
+        index = next((index for index, slot in enumerate(self.slots) if not slot.ticket()), len(self.slots))
+        if index == len(self.slots) or self.slots[index].tokens < tokens:
+            del self.slots[index : index + 1]
+            torch.cuda.empty_cache()
+            self.slots.insert(index, _Slot(self.stack, int(_HEADROOM * tokens)))
+        return self.slots[index]
 
 
-def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
-    """(to, from) pairs, in one launch for each source type."""
-    for dtype in {source.dtype for _, source in pairs}:
-        targets, sources = zip(*(pair for pair in pairs if pair[1].dtype == dtype), strict=True)
-        torch._foreach_copy_(list(targets), list(sources))
+def recorder() -> Callable[[Launch], Launch]:
+    """Turns functions into graphs that share a pool of memory."""
+    pool, side = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+
+    def record(function: Launch) -> Launch:
+        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        side.wait_stream(main)
+        with torch.cuda.stream(side), torch.autocast("cuda", enabled=False):
+            function()  # the libraries can't set themselves up inside a recording
+            graph.capture_begin(pool, "thread_local")
+            function()
+            graph.capture_end()
+        main.wait_stream(side)
+        return graph.replay
+
+    return record
 
 
 def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
+def _through(replay: Launch, stream: Tensor, values: Tensor) -> Tensor:
+    stream[: len(values)] = values
+    stream[len(values) :].zero_()
+    replay()
+    return stream[: len(values)].clone()
+
+
 class _Replay(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, graphs: Graphs, recording: _Recording, hidden: Tensor, *weights: Tensor) -> Tensor:
-        ctx.graphs, ctx.recording, ctx.ticket = graphs, recording, _Ticket()
-        graphs.ticket = weakref.ref(ctx.ticket)
-        recording.inputs[: len(hidden)] = hidden
-        recording.forward.replay()
-        return recording.outputs[: len(hidden)].clone()
+    def forward(ctx: Any, slot: _Slot, recording: _Recording, hidden: Tensor) -> Tensor:
+        ctx.recording, ctx.ticket = recording, _Ticket()
+        slot.ticket = weakref.ref(ctx.ticket)
+        recording.run.seeds.random_()
+        return _through(recording.forward, recording.run.stream, hidden)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        graphs, recording, tokens = ctx.graphs, ctx.recording, len(gradients[0])
-        del ctx.ticket
-        recording.output_gradient[:tokens] = gradients[0]
-        recording.output_gradient[tokens:] = 0
-        recording.backward.replay()
-        # Copies, since autograd may keep them as `.grad` while the next replay writes over the originals.
-        weights = unflatten(graphs.gradients.clone(), graphs.weights)
-        return None, None, recording.input_gradient[:tokens].clone(), *weights
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, None, Tensor]:
+        recording = ctx.recording
+        del ctx.ticket, ctx.recording
+        result = _through(recording.backward, recording.run.stream, gradients[0])
+        recording.run.stack.deliver()
+        return None, None, result

@@ -1,10 +1,11 @@
-"""AdamW with gradient clipping, in one launch for each rate and with no wait for the device.
+"""AdamW with gradient clipping, in a few launches and with no wait for the device.
 
 On a GPU the library's own class spends longer sorting its tensors in Python than the update takes.
 """
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,14 +25,25 @@ class ClippedAdamW(torch.optim.Optimizer):
             for parameter in group["params"]:
                 self.state[parameter] = {key: torch.zeros_like(parameter) for key in MOMENTS}
             self._rows.append([(each, *self.state[each].values()) for each in group["params"]])
+        self._kernel = None
+        if self.steps.is_cuda:
+            self.use_kernel()
+
+    def use_kernel(self) -> None:
+        from ...models.kernels.adamw import Updater
+
+        self._kernel = Updater([row for rows in self._rows for row in rows])
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        self.steps += 1
+        if self._kernel:
+            rates = np.repeat([group["lr"] for group in self.param_groups], list(map(len, self._rows)))
+            return self._kernel(rates, self.steps, self.clip, **self.fixed)
         used = [[(*row, gradient) for row in rows if (gradient := row[0].grad) is not None] for rows in self._rows]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm([row[-1] for rows in used for row in rows])))
         scaling = {"grad_scale": (norm / self.clip).clamp_(min=1), "found_inf": (~norm.isfinite()).float()}
         options: dict[str, Any] = self.fixed | scaling | {"amsgrad": False, "maximize": False}
-        self.steps += 1
         for group, rows in zip(self.param_groups, used, strict=True):
             if rows:
                 weights, means, squares, gradients = zip(*rows, strict=True)

@@ -78,8 +78,8 @@ class Engine:
         self.engine.enable_backward_allreduce = place.ranks > 1 or options.zero > 0
         if not options.zero:
             self.engine.zero_grad = self.optimiser.zero_grad  # its own walks the whole module tree at every step
-        if options.zero < 3:
-            objective.network.encoder.capture()
+            if self.precision != "fp32":
+                objective.network.encoder.capture(DTYPES[self.precision])
 
     def step(self, step: Step, pace: float) -> Tensor:
         """One update, at `pace` times the peak rates. Returns the loss without waiting for it."""
