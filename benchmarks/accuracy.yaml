@@ -4,6 +4,10 @@ english: [cadec, genia]
 cells:
   - {table: Defaults, name: default, sets: [weibo_v2, cail2021, ecommerce, jd_titles, cluener, cadec], spec: {}}
   - {table: Defaults, name: crf, sets: [ecommerce, cail2021, weibo_v2, jd_titles], spec: {paradigm: crf}}
+  - table: Defaults
+    name: crf, perturbed
+    sets: [weibo_v2, cail2021, ecommerce]
+    spec: {paradigm: crf, perturbation: 0.3}
 
   - {table: Span heads, name: global-pointer, sets: [cail2021], spec: {paradigm: global-pointer}}
   - {table: Span heads, name: w2ner, sets: [cadec], spec: {paradigm: w2ner}}
@@ -49,10 +53,22 @@ cells:
 
   - {table: *tasks, name: segment-crf, sets: [cail2021], spec: {paradigm: segment-crf}}
   - {table: *tasks, name: multi-task, sets: [cail2021], spec: {paradigm: multi-task, auxiliary: [weibo_v2]}}
-  - {table: *tasks, name: mrc-crf, sets: [cail2021], spec: {paradigm: mrc-crf}}
-  - {table: *tasks, name: segment-mrc-crf, sets: [cail2021], spec: {paradigm: segment-mrc-crf}}
-  - {table: *tasks, name: multi-task-mrc, sets: [cail2021], spec: {paradigm: multi-task-mrc, auxiliary: [weibo_v2]}}
-  - {table: *tasks, name: adversarial-mrc, sets: [cail2021], spec: {paradigm: adversarial-mrc, auxiliary: [weibo_v2]}}
+  # Ten questions make batches a third the size, so three epochs are as many steps as the others take.
+  - {table: *tasks, name: mrc-crf, sets: [cail2021], spec: {paradigm: mrc-crf, epochs: 3}}
+  - {table: *tasks, name: segment-mrc-crf, sets: [cail2021], spec: {paradigm: segment-mrc-crf, epochs: 3}}
+  - table: *tasks
+    name: multi-task-mrc
+    sets: [cail2021]
+    spec: {paradigm: multi-task-mrc, auxiliary: [weibo_v2], epochs: 3}
+  - table: *tasks
+    name: adversarial-mrc
+    sets: [cail2021]
+    spec: {paradigm: adversarial-mrc, auxiliary: [weibo_v2], epochs: 3}
+
+  - {table: &methods "One method left out", name: crf, sets: &small [weibo_v2, ecommerce], spec: {paradigm: crf}}
+  - {table: *methods, name: no masking, sets: *small, spec: {paradigm: crf, masking: 0}}
+  - {table: *methods, name: no layer-wise rates, sets: *small, spec: {paradigm: crf, layer_decay: 1}}
+  - {table: *methods, name: no averaging, sets: *small, spec: {paradigm: crf, averaging: 0}}
 
   - {table: Other paradigms, name: lattice-lstm, sets: [weibo_v2], spec: {paradigm: lattice-lstm}}
   - {table: Other paradigms, name: bert-bilstm-crf, sets: [weibo_v2], spec: {paradigm: bert-bilstm-crf}}

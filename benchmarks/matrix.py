@@ -64,9 +64,9 @@ def train(options: argparse.Namespace) -> None:
             )
             key = name, len(spec.auxiliary)
             read[key] = data = read.get(key) or Data.read(spec)
-            trials.append(
-                Training(spec, replace(data, train=data.train[: options.rows], dev=data.dev[: options.rows // 4]))
-            )
+            of_each_type = {entity.type: each for each in data.train for entity in each.entities}.values()
+            few = [*of_each_type, *data.train[: max(0, options.rows - len(of_each_type))]]
+            trials.append(Training(spec, replace(data, train=few, dev=data.dev[: options.rows // 4])))
     with cluster.connect(), closing(launch.run_all(trials, str(options.work), spec, options.lanes)) as news:
         for index, status in news:
             if record := status.get("record"):

@@ -28,5 +28,5 @@ def test_kernels_match_their_references():
 def test_kernels_compile_for_hopper():
     output = run_checks("-p", "compile_only", interpret=False)
     inference = "_add_norm _attend _embed_norm _gelu_product _products _trace _walk"
-    training = "_attend_back _join _join_back _sum_squares _update"
+    training = "_attend_back _join _join_back _sum_squares _update _widen"
     assert "compiled: " + " ".join(sorted(f"{inference} {training}".split())) in output

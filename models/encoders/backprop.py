@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..kernels import attention, residual
 from ..kernels.attention_gradient import attend_back
+from ..kernels.casts import widen
 from .bert import PRODUCTS, Block
 
 Shapes = Mapping[str, Sequence[int]]
@@ -42,10 +43,7 @@ class Stack:
 
     def deliver(self) -> None:
         """Add `gradients` to the parameters' own, which takes autograd a launch for each."""
-        if self._parameters[0].grad is not None:
-            self._sums.add_(self._latest)
-            return
-        self._sums.copy_(self._latest)
+        widen(self._latest, self._sums, add=self._parameters[0].grad is not None)
         for parameter, gradient in zip(self._parameters, self._grads, strict=True):
             parameter.grad = gradient
 

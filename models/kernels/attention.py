@@ -11,7 +11,7 @@ from .casts import store
 from .dropout import drop
 
 # (queries, keys, warps, stages) a block, for batches whose longest sequence is at most the key
-TILES = {32: (32, 32, 1, 1), 64: (64, 16, 4, 2), 1 << 30: (64, 64, 4, 3)}
+TILES = {32: (32, 32, 2, 2), 80: (64, 16, 4, 2), 1 << 30: (64, 64, 4, 3)}
 BITS = tl.constexpr(1.4426950408889634)  # in a nat
 
 

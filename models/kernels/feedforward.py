@@ -3,21 +3,30 @@
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
-from .casts import store
+from .casts import narrowed
 
-TILE = (128, 128, 64, 4, 4)
+TILE = (128, 128, 128, 4, 2)  # small enough that one block's GELU overlaps another's product
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
-@triton.jit(do_not_specialize=["tokens"])
+@triton.jit
+def _tanh(x: tl.tensor) -> tl.tensor:
+    if _INTERPRETED:
+        return 2 * tl.sigmoid(2 * x) - 1
+    else:
+        return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
 def _gelu_product(
-    inputs: tl.tensor,  # [tokens, width]
-    weight: tl.tensor,  # [outputs, width]
+    inputs: tl.tensor_descriptor,  # [tokens, width]
+    weight: tl.tensor_descriptor,  # [outputs, width]
+    out: tl.tensor_descriptor,
     bias: tl.tensor,
-    out: tl.tensor,
     unscale: float,
     scale: float,
-    tokens: int,
     width: tl.constexpr,
     outputs: tl.constexpr,
     rows: tl.constexpr,
@@ -25,25 +34,21 @@ def _gelu_product(
     depth: tl.constexpr,
 ) -> None:
     across: tl.constexpr = outputs // columns
-    row = (tl.program_id(0) // across).to(tl.int64) * rows + tl.arange(0, rows)
-    column, inner = tl.program_id(0) % across * columns + tl.arange(0, columns), tl.arange(0, depth)
-    left = inputs + tl.minimum(row, tokens - 1)[:, None] * width + inner[None, :]
-    right = weight + column[None, :] * width + inner[:, None]
+    row, column = tl.program_id(0) // across * rows, tl.program_id(0) % across * columns
     total = tl.zeros([rows, columns], tl.float32)
     for start in range(0, width, depth):
-        total = tl.dot(tl.load(left + start), tl.load(right + start), total)
-    x = total * unscale + tl.load(bias + column).to(tl.float32)[None, :]
-    gelu = tl.fdiv(x, 1.0 + tl.exp2(x * (-2.302208198 - 0.102943240 * x * x)))  # the tanh form, as a sigmoid
-    store(out + row[:, None] * outputs + column[None, :], gelu, row[:, None] < tokens, scale)
+        total = tl.dot(inputs.load([row, start]), weight.load([column, start]).T, total)
+    x = total * unscale + tl.load(bias + column + tl.arange(0, columns)).to(tl.float32)[None, :]
+    half = x * (0.5 * scale)
+    out.store([row, column], narrowed(half * _tanh(x * (0.7978845608 + 0.0356774081 * x * x)) + half, out.dtype))
 
 
 def gelu_product(inputs: Tensor, weight: Tensor, bias: Tensor, unscale: float, scale: float) -> Tensor:
     """`gelu(inputs @ weight.T * unscale + bias) * scale`. Both sides of `weight` are multiples of 16."""
     (tokens, width), outputs = inputs.shape, len(weight)
     rows, columns, depth, warps, stages = TILE
-    columns, depth = min(columns, outputs & -outputs), min(depth, width & -width)
-    out = inputs.new_empty(tokens, outputs)
+    columns, out = min(columns, outputs & -outputs), inputs.new_empty(tokens, outputs)
+    tiles = map(TensorDescriptor.from_tensor, (inputs, weight, out), ([rows, depth], [columns, depth], [rows, columns]))
     launch = _gelu_product[(triton.cdiv(tokens, rows) * (outputs // columns),)]
-    shape = tokens, width, outputs, rows, columns, depth
-    launch(inputs, weight, bias, out, unscale, scale, *shape, num_warps=warps, num_stages=stages)
+    launch(*tiles, bias, unscale, scale, width, outputs, rows, columns, depth, num_warps=warps, num_stages=stages)
     return out

@@ -73,7 +73,9 @@ def _join_back(
 def join(stream: Tensor, update: Tensor, norm: nn.LayerNorm, trace: Trace, half: Tensor) -> None:
     """`norm(stream + dropout(update))`, written over `stream` and into `half`."""
     tokens, width = stream.shape
-    _join[(tokens,)](stream, update, half, norm.weight, norm.bias, norm.eps, *trace, width, triton.next_power_of_2(width))
+    _join[(tokens,)](
+        stream, update, half, norm.weight, norm.bias, norm.eps, *trace, width, triton.next_power_of_2(width)
+    )
 
 
 def join_back(stream: Tensor, branch: Tensor, norm: nn.LayerNorm, trace: Trace, update: Tensor) -> None:

@@ -32,6 +32,7 @@ class Spaces(Layer):
         return {"spaced": spaced}
 
     def embed(self, features: dict[str, Tensor]) -> Tensor:
-        device = self.embedding.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.embedding.dtype
-        return features["spaced"][:, None] * self.embedding.to(dtype)
+        table, device = nn.functional.pad(self.embedding[None], (0, 0, 1, 0)), self.embedding.device.type
+        if torch.is_autocast_enabled(device) and not table.requires_grad:  # a gradient is summed in fp32
+            table = table.to(torch.get_autocast_dtype(device))
+        return table.index_select(0, features["spaced"].int())

@@ -36,7 +36,7 @@ from .objective import Place
 from .source import Source
 from .trial import Setup, Trial
 
-_BUDGETS = {"cuda": (5000, 16000), "cpu": (2000, 1024)}  # steps, and tokens in each
+_BUDGETS = {"cuda": (5000, 8192), "cpu": (2000, 1024)}  # steps, and tokens in each
 _TOKEN_BYTES = 4
 _SAMPLE_CHARS = 200_000  # the most that the student's head is shaped by
 _FITTING_CHARS = 24_000  # the most that its first weights are fitted on
@@ -165,7 +165,7 @@ def _first_member(folder: Path) -> Path:
 def _settled(spec: DistillSpec, student: Model, epochs: int, steps: int, tokens: int) -> DistillSpec:
     """A student has far more to learn than a model that is fine-tuned, and no end of texts to learn it from."""
     scale = 768 / student.network.encoder.width * min(1.0, math.sqrt(tokens / 8192))
-    rate = spec.learning_rate or min(3e-4 * scale, 2e-3)
+    rate = spec.learning_rate or min(9e-4 * scale, 2e-3)
     defaults = {
         "learning_rate": rate,
         "head_rate": max(rate, 1e-3 if len(student.config.layers) > 1 else 5e-4),

@@ -25,5 +25,5 @@ class DistillSpec(Options):
     batch_tokens: int | None = Field(default=None, ge=64, le=262144)  # in a step, over all workers
     batch_size: None = None  # pyright: ignore[reportIncompatibleVariableOverride]  # batches are counted in tokens
     temperature: float = Field(default=2.0, gt=0, le=20)
-    hidden_weight: float = Field(default=1.0, gt=0)  # of the loss on the last hidden states
+    hidden_weight: float = Field(default=5.0, gt=0)  # of the loss on the last hidden states
     warmup: float = Field(default=0.05, ge=0, lt=1)

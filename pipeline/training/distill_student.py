@@ -27,8 +27,8 @@ from .distill_spec import DistillSpec
 
 AnyPart = TypeVar("AnyPart", bound=PartConfig)
 
-# Three such layers do a sixth of bert-base's arithmetic.
-_LAYERS, _WIDEST, _INNER = 3, 768, 2
+# Six such layers do a seventh of bert-base's arithmetic, and follow it more closely than three wider ones.
+_LAYERS, _WIDEST, _INNER = 6, 512, 2
 _EMBEDDINGS = 128  # the width of a student with no attention
 _TOLERATED = 0.02  # the share of the teacher's entities that the fastest head may be unable to represent
 

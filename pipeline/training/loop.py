@@ -90,8 +90,8 @@ class Loop:
             torch.cuda.manual_seed(seed)
 
     def _average(self, engine: Engine) -> None:
-        """Early in a run, the average looks back over no more than a tenth of it."""
-        memory = min((self.options.averaging or 0) * self.per_epoch, self.step / 10)
+        """The average looks back over no more than a quarter of the run so far."""
+        memory = min((self.options.averaging or 0) * self.per_epoch, self.step / 4)
         with engine.gathered():
             if self.judge:
                 self.judge.follow(min(1.0, _AVERAGE_STEPS / memory) if memory else 1.0)

@@ -25,19 +25,19 @@ def settled(options: AnyOptions, model: Model, examples: int, cost: float = 1) -
     size = options.batch_size or min(
         8 if examples < 400 else 16 if examples < 4000 else 32, max(2, int(_STEP_TOKENS / cost))
     )
-    epochs = int(np.clip(round(10 * (4000 / examples) ** 0.4), 3, 40))  # small sets need more passes
+    epochs = int(np.clip(round(8 * (4000 / examples) ** 0.4), 3, 40))  # small sets need more passes
     if not pretrained:
         epochs = max(epochs, min(100, _LEAST_STEPS * size // examples))
     rate = options.learning_rate or (min(5e-5 * 768 / model.network.encoder.width, 1e-3) if pretrained else 5e-3)
     defaults = {
         "epochs": epochs,
-        "patience": None if options.epochs else max(5, epochs // 2),
+        "patience": None if options.epochs else max(4, epochs // 3),
         "batch_size": size,
         "learning_rate": rate,
         "head_rate": max(1e-3, rate) if pretrained else 2e-3,
         "transition_rate": min(100 * rate, 0.03),
         "layer_decay": 0.9,
-        "averaging": (options.epochs or epochs) / 10,
+        "averaging": (options.epochs or epochs) / 4,
         "perturbation": 0.0,
         "masking": 0.1 if pretrained else 0.05,
     }
