@@ -111,7 +111,8 @@ def make_trials(runs: Sequence[tuple[Cell, str, int]], plan: Plan, options: argp
         if language not in encoders:
             encoders[language] = str(model_store.fetch(getattr(options, language)).folder)
         keep = options.keep and re.search(options.keep, f"{name}/{cell.name}/{seed}")
-        folder = options.models / name / re.sub(r"\W+", "-", cell.name).strip("-") / f"seed-{seed}"
+        title = cell.name if cell.labels == 1 else f"{cell.name} {cell.labels}"
+        folder = options.models / name / re.sub(r"\W+", "-", title).strip("-") / f"seed-{seed}"
         encoder = {"name": encoders[language]} | ({"layers": options.layers} if options.layers else {})
         spec = TrainSpec.model_validate(
             {"train": str(train), "dev": dev, "output": str(folder), "seed": seed}

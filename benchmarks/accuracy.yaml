@@ -6,8 +6,12 @@ cells:
   - {table: Defaults, name: crf, sets: [ecommerce, cail2021, weibo_v2, jd_titles], spec: {paradigm: crf}}
   - table: Defaults
     name: crf, perturbed
-    sets: [weibo_v2, cail2021, ecommerce]
+    sets: [weibo_v2, ecommerce]
     spec: {paradigm: crf, perturbation: 0.3}
+  - table: Defaults
+    name: boundary-smoothing, perturbed
+    sets: [cail2021]
+    spec: {paradigm: boundary-smoothing, perturbation: 0.3, head: {threshold: 0.35}}
 
   - {table: Span heads, name: global-pointer, sets: [cail2021], spec: {paradigm: global-pointer}}
   - {table: Span heads, name: w2ner, sets: [cadec], spec: {paradigm: w2ner}}
@@ -47,6 +51,7 @@ cells:
     name: effort high
     sets: [weibo_v2, cail2021, ecommerce, jd_titles, cluener, cadec]
     spec: {effort: high}
+  - {table: Defaults, name: "crf, effort high", sets: [weibo_v2], spec: {paradigm: crf, effort: high}}
   - {table: Half of the labels removed, name: default, sets: [ecommerce], labels: 0.5, spec: {}}
   - {table: Sets that no default was tuned on, name: default, sets: [cmeee, genia], spec: {}}
   - {table: Sets that no default was tuned on, name: crf, sets: [cmeee, genia], spec: {paradigm: crf}}

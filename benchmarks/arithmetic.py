@@ -50,7 +50,7 @@ def seconds_a_char(folder: Path, texts: Sequence[str]) -> float:
     """Counted on the plain network, over the first texts or the start of a long one."""
     count = 1 + sum(total < SAMPLE_CHARS for total in accumulate(map(len, texts)))
     sample, plain = [text[:SAMPLE_CHARS] for text in texts[:count]], saving.read(folder)
-    model = Model(plain.config, plain.network, precision=choose_hardware("cpu", "auto")[1])
+    model = Model(plain.config, plain.network.requires_grad_(False), precision=choose_hardware("cpu", "auto")[1])
     model.tables(["a"])  # what it computes once is not counted
     with FlopCounterMode(display=False, custom_mapping=UNCOUNTED) as counter:
         model.tables(sample)

@@ -10,7 +10,7 @@ from ..models.errors import InputError
 from ..models.rules import COLUMNS, Rules
 from . import storage
 from .readers.corpora import MissingColumn, open_corpus
-from .readers.text import read_text
+from .readers.text import read_lines
 
 
 def read_rules(paths: Sequence[str]) -> Rules | None:
@@ -21,7 +21,7 @@ def read_rules(paths: Sequence[str]) -> Rules | None:
 def _read(path: str) -> pa.Table:
     name = PurePosixPath(path)
     if name.suffix.lower() == ".txt":
-        words = list(filter(None, map(str.strip, read_text(path).splitlines())))
+        words = read_lines(path)
         if not any("\t" in word for word in words):  # with tabs it is a table, as Excel saves one
             return pa.table({"text": pa.array(words, pa.string()), "type": pa.repeat(name.stem, len(words))})
     try:

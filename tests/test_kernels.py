@@ -25,6 +25,18 @@ def test_kernels_match_their_references():
     assert "passed" in run_checks(interpret=not torch.cuda.is_available())
 
 
+def test_two_workers_average_the_gradients_of_fused_passes(tiny_encoder, tmp_path):
+    command = [sys.executable, HERE / "fused_worker.py", tmp_path / "store", tiny_encoder]
+    shared = os.environ | {
+        "TRITON_INTERPRET": "1",
+        "WORLD_SIZE": "2",
+        "OMP_NUM_THREADS": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    workers = [subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+    assert [worker.wait() for worker in workers] == [0, 0]
+
+
 def test_kernels_compile_for_hopper():
     output = run_checks("-p", "compile_only", interpret=False)
     inference = "_add_norm _attend _embed_norm _gelu_product _products _trace _walk"

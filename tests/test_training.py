@@ -268,7 +268,8 @@ def test_auto_reads_the_shape_of_the_data():
     half = [labelled(name + "台灯", *[("brand", name)] * (copy % 2)) for name in names for copy in range(6)]
     assert choose_head(inspect_splits({"train": half}))[1]["negative_rate"] > 0
     assert chosen(labelled("岚屿的台灯", ("goods", "岚屿", "台灯")))[0] == "w2ner"
-    assert chosen(labelled("岚屿台灯", ("goods", "岚屿台灯"), ("brand", "岚屿")))[0] == "boundary-smoothing"
+    assert chosen(labelled("岚屿台灯", ("goods", "岚屿台灯"), ("brand", "岚屿")))[0] == "crf"
+    assert chosen(labelled("岚屿台灯", ("goods", "岚屿台灯"), ("goods", "岚屿")))[0] == "boundary-smoothing"
     assert chosen(labelled("岚屿台灯", ("goods", "岚屿"), ("brand", "岚屿")))[0] == "global-pointer"
 
 

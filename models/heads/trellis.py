@@ -14,17 +14,22 @@ import torch
 from torch import Tensor
 
 from ..batches import Layout
+from ..ragged import bounds_of, ranges, rows_of
 
 FORBIDDEN = -1e30
 FLOOR = 1e-30  # the least weight of a message, so that its logarithm is finite
 
 
-def _steps(layout: Layout) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each position from 1, that token of every sequence that has one, counted from the front and the back."""
+def _by_position(layout: Layout) -> tuple[np.ndarray, list[tuple[slice, slice]]]:
+    """[2, tokens]: all first tokens, then all second ones, and so on, counted from the front and from the back.
+
+    With it come the steps: where the tokens of a position lie, and where those before them do.
+    """
     order = np.argsort(-layout.lengths, kind="stable")
-    firsts, lasts = layout.offsets[:-1][order], layout.offsets[1:][order] - 1
-    alive = np.searchsorted(-layout.lengths[order], -np.arange(1, layout.longest)).tolist()
-    return [(firsts[:count] + step, lasts[:count] - step) for step, count in enumerate(alive, 1)]
+    alive = np.searchsorted(-layout.lengths[order], -np.arange(layout.longest))
+    sequence, position, edges = order[ranges(0, alive)], rows_of(alive), bounds_of(alive).tolist()
+    tokens = np.stack([layout.offsets[sequence] + position, layout.offsets[sequence + 1] - 1 - position])
+    return tokens, [(slice(b, c), slice(a, a + c - b)) for a, b, c in zip(edges, edges[1:], edges[2:], strict=False)]
 
 
 def messages(emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
@@ -34,29 +39,28 @@ def messages(emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
 
         return trellis.messages(emissions, transitions, layout.bounds, FLOOR)
     # Weights, not their logarithms, in float64: a step is then one matrix product, with range to spare.
-    scores = emissions.double().transpose(0, 1)  # [chains, tokens, tags]
-    local = (scores - scores.amax(2, keepdim=True)).exp().numpy()
-    weights = transitions.double().exp().numpy()
-    result = np.ones((2, *local.shape))
-    for step in _steps(layout):
-        for side, (at, towards, matrix) in enumerate(zip(step, (1, -1), (weights, weights.mT), strict=True)):
-            state = result[side][:, at - towards] * local[:, at - towards]
-            result[side][:, at] = np.maximum(state / state.sum(2, keepdims=True) @ matrix, FLOOR)
-    return torch.from_numpy(result).log().float().transpose(1, 2)
+    (tokens, steps), weights = _by_position(layout), torch.stack([transitions, transitions.mT]).double().exp().numpy()
+    local = (emissions - emissions.amax(2, keepdim=True)).double().exp_().numpy()[tokens].swapaxes(1, 2)
+    walked, ones = np.ones(local.shape), np.ones((local.shape[3], 1))  # [2, chains, tokens, tags]
+    for at, before in steps:
+        state = walked[:, :, before] * local[:, :, before]
+        np.maximum(state / (state @ ones) @ weights, FLOOR, out=walked[:, :, at])
+    result = emissions.new_empty(2, *emissions.shape)
+    result[[[0], [1]], tokens] = torch.from_numpy(walked).float().log_().transpose(1, 2)
+    return result
 
 
 def _best_paths(emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
     """[tokens, chains] the tags of Viterbi's paths."""
-    best, into = emissions.numpy().copy(), np.ascontiguousarray(transitions.numpy().mT)  # [chains, to, from]
-    steps, chains = [at for at, _ in _steps(layout)], np.arange(len(into))
-    matrix = transitions.numpy()
-    for at in steps:
-        before = best[at - 1]
-        best[at] += ((before - before.max(2, keepdims=True))[..., None] + matrix).max(2)
-    tags = best.argmax(2)  # right for each sequence's last token
-    for at in reversed(steps):
-        tags[at - 1] = (best[at - 1] + into[chains, tags[at]]).argmax(2)
-    return torch.from_numpy(tags)
+    ((tokens, _), steps), matrix = _by_position(layout), transitions.numpy()
+    best = np.ascontiguousarray(emissions.numpy()[tokens].transpose(1, 2, 0))  # [chains, tags, tokens]
+    for at, before in steps:
+        state = best[..., before]
+        best[..., at] += ((state - state.max(1, keepdims=True))[:, :, None] + matrix[..., None]).max(1)
+    tags, chains = best.argmax(1), np.arange(len(matrix))[:, None]  # right for each sequence's last token
+    for at, before in reversed(steps):
+        tags[:, before] = (best[..., before].mT + matrix[chains, :, tags[:, at]]).argmax(2)
+    return torch.from_numpy(tags.T[np.argsort(tokens)])
 
 
 class _LogPartition(torch.autograd.Function):

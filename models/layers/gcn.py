@@ -15,7 +15,6 @@ from ..parts import Slot
 from ..texts import Texts
 from ..tokens import Tokens
 from .base import Layer
-from .idcnn import shifted
 from .word_list import WordList, WordListConfig
 
 
@@ -58,11 +57,17 @@ class Gcn(Layer):
         return torch.cat([hidden, nodes.to(hidden.dtype)], 1)
 
 
+def _shifted(packed: Tensor, by: int) -> Tensor:
+    """Row i is row `i - by`, or zero where there is none. The caller masks what came from another sequence."""
+    padded = functional.pad(packed, (0, 0, max(by, 0), max(-by, 0)))
+    return padded[: len(packed)] if by > 0 else padded[-by:]
+
+
 def _means(tokens: Tensor, longest: int) -> Tensor:
     """[tokens, lengths, size] the mean of the 2, 3, ... tokens from each on."""
     total, means = tokens, []
     for by in range(1, longest):
-        total = total + shifted(tokens, -by)
+        total = total + _shifted(tokens, -by)
         means.append(total / (by + 1))
     return torch.stack(means, 1)
 
@@ -71,6 +76,6 @@ def _spread(words: Tensor) -> Tensor:
     """[tokens, lengths, size], by first token, to [tokens, 3, size]: sums of the words begun, continued and ended."""
     longer = inside = ending = torch.zeros_like(words[:, 0])
     for by, word in reversed(list(enumerate(words.unbind(1), 1))):
-        inside, ending = inside + shifted(longer, by), ending + shifted(word, by)
+        inside, ending = inside + _shifted(longer, by), ending + _shifted(word, by)
         longer = longer + word
     return torch.stack([longer, inside, ending], 1)

@@ -21,10 +21,10 @@ class Config(LayerConfig):
         return Idcnn(self, slot)
 
 
-def shifted(packed: Tensor, by: int) -> Tensor:
-    """Row i is row `i - by`, or zero where there is none. The caller masks what came from another sequence."""
-    padded = functional.pad(packed, (0, 0, max(by, 0), max(-by, 0)))
-    return padded[: len(packed)] if by > 0 else padded[-by:]
+def _neighbours(layout: Layout, by: int) -> Tensor:
+    """[tokens * 3] each token between those so far from it, counted from 1. 0 stands for one outside its sequence."""
+    own = torch.arange(1, layout.tokens + 1, device=layout.device)
+    return torch.stack([(own - by) * (layout.position >= by), own, (own + by) * (layout.remaining >= by)], 1).flatten()
 
 
 class Idcnn(Layer):
@@ -38,13 +38,13 @@ class Idcnn(Layer):
 
     def forward(self, hidden: Tensor, layout: Layout, features: dict[str, Tensor]) -> Tensor:
         dilations = self.config.dilations
-        inside = {by: (layout.position[:, None] >= by, layout.remaining[:, None] >= by) for by in set(dilations)}
+        around = {by: _neighbours(layout, by) for by in set(dilations)}
         hidden, outputs = self.enter(hidden), []  # [tokens, size]
         for _ in range(self.config.blocks):
             change = hidden
             for convolution, by in zip(self.convolutions, dilations, strict=True):
-                left, right = shifted(change, by) * inside[by][0], shifted(change, -by) * inside[by][1]
-                change = functional.relu(convolution(torch.cat([left, change, right], 1)))
+                triples = functional.pad(change, (0, 0, 1, 0)).index_select(0, around[by])
+                change = convolution(triples.view(len(change), -1)).relu()
             hidden = self.norm(hidden + self.dropout(change)).to(change.dtype)
             outputs.append(hidden)
         return self.dropout(torch.cat(outputs, 1))

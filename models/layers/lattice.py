@@ -1,7 +1,9 @@
-"""The lattice LSTM (Zhang and Yang, 2018), batched: all sequences, both directions and all word lengths step together.
+"""The lattice LSTM (Zhang and Yang, 2018), batched: all sequences and both directions step together.
 
 A word's cell is made from the state at its first token, and joins the cell of its last through a gate of its own.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +16,6 @@ from ..texts import Texts
 from ..tokens import Tokens
 from .base import Layer
 from .bilstm import mirror
-from .idcnn import shifted
 from .word_list import WordList, WordListConfig
 
 _WORD_GAIN = 10  # brings word embeddings to the scale of the encoder's output
@@ -28,6 +29,15 @@ class Config(WordListConfig):
 
     def build(self, slot: Slot) -> Layer:
         return Lattice(self, slot)
+
+
+class _Words(NamedTuple):
+    """Each word of a batch, once in each direction, in the order of the steps at which they begin."""
+
+    gates: Tensor  # [words, 3 * state] what their embeddings give
+    rows: Tensor  # direction * sequences + sequence
+    firsts: Tensor  # steps
+    lasts: Tensor
 
 
 def _weights(inputs: int, outputs: int) -> nn.Parameter:
@@ -51,42 +61,53 @@ class Lattice(Layer):
         return {"lattice": self.words.matches(texts, tokens, self.config.longest)}
 
     def forward(self, hidden: Tensor, layout: Layout, features: dict[str, Tensor]) -> Tensor:
-        reverse, reach = mirror(layout), torch.arange(1, self.config.longest, device=hidden.device)
-        opening = self.words.thinned(features["lattice"]) * (reach <= layout.remaining[:, None])  # [tokens, lengths]
-        closing = torch.cat([shifted(column, by) for by, column in enumerate(opening.split(1, 1), 1)], 1)
-
-        def steps(ahead: Tensor, back: Tensor) -> Tensor:
-            """Two of [tokens, ...] to [longest, 2, sequences, ...]."""
-            return layout.pad(torch.stack([ahead, back.index_select(0, reverse)], 1)).movedim(0, 2).contiguous()
-
-        words, tokens = steps(closing, opening), steps(*self.of_token(hidden).chunk(2, 1))
-        embeddings = self.dropout(_WORD_GAIN * self.words(words))
+        reverse, (ahead, back) = mirror(layout), self.of_token(hidden).chunk(2, 1)
+        tokens = layout.pad(torch.stack([ahead, back.index_select(0, reverse)], 1)).movedim(0, 2)
         with torch.autocast(hidden.device.type, enabled=False):  # rounding would add up along the steps
-            states = self._run(tokens.float(), embeddings.float(), (words > 0).float()[..., None])
-        ahead, back = layout.unpad(states.movedim(2, 0)).unbind(1)
+            tokens = tokens.to(torch.float32, memory_format=torch.contiguous_format).flatten(1, 2)
+            states = self._run(tokens, self._found(features["lattice"], layout))
+        ahead, back = layout.unpad(states.unflatten(1, (2, -1)).movedim(2, 0)).unbind(1)
         return self.dropout(torch.cat([ahead, back.index_select(0, reverse)], 1).to(hidden.dtype))
 
-    def _run(self, tokens: Tensor, words: Tensor, matched: Tensor) -> Tensor:
-        """[steps, 2, sequences, state]. `words` and `matched` have a row for each length of word that ends there."""
-        of_state, of_word, bias, of_word_cell = (
-            each.float() for each in (self.of_state, self.of_word, self.word_bias, self.of_word_cell)
-        )
-        sequences, lengths, size = *words.shape[2:4], self.config.state
-        cell, onward = tokens.new_zeros(2, sequences, size), tokens.new_zeros(2, sequences, 3 * size)
-        cells, openings = [cell] * lengths, [onward] * lengths  # of the latest steps, the latest first
-        states = []
-        for token, word, match, any_match in zip(tokens, words, matched, matched.amax(3) > 0, strict=True):
-            own, link = token.split([3 * size, size], -1)
-            gate, output, fresh = (own + onward).chunk(3, -1)
-            gate, fresh = gate.sigmoid(), fresh.tanh()
-            word = torch.baddbmm(bias, word.flatten(1, 2), of_word).unflatten(1, (sequences, lengths))
-            word_gate, word_forget, word_fresh = (word + torch.stack(openings, 2)).chunk(3, -1)
-            word_cell = word_forget.sigmoid() * torch.stack(cells, 2) + word_gate.sigmoid() * word_fresh.tanh()
-            linked = torch.bmm(word_cell.flatten(1, 2), of_word_cell).view_as(word_cell) + link[:, :, None]
-            shares, share = linked.sigmoid().exp() * match, gate.exp()  # [2, sequences, (lengths,) state]
-            joined = ((shares * word_cell).sum(2) + share * fresh) / (shares.sum(2) + share)
-            cell = torch.where(any_match, joined, torch.lerp(cell, fresh, gate))
-            states.append(output.sigmoid() * cell.tanh())
-            onward, opening = torch.bmm(states[-1], of_state).chunk(2, -1)
-            cells, openings = [cell, *cells[:-1]], [opening, *openings[:-1]]
+    def _found(self, matches: Tensor, layout: Layout) -> _Words:
+        reach = torch.arange(1, self.config.longest, device=matches.device)
+        matches = self.words.thinned(matches) * (reach <= layout.remaining[:, None])  # [tokens, lengths]
+        token, length = matches.nonzero().unbind(1)
+        embeddings = self.dropout(_WORD_GAIN * self.words(matches[token, length]).float().expand(2, -1, -1))
+        gates = torch.baddbmm(self.word_bias.float(), embeddings, self.of_word.float()).flatten(0, 1)
+        firsts, order = torch.cat([layout.position[token], layout.remaining[token] - length - 1]).sort(stable=True)
+        rows = torch.cat([layout.sequence[token], layout.sequence[token] + len(layout)])
+        return _Words(gates[order], rows[order], firsts, firsts + 1 + length.tile(2)[order])
+
+    def _run(self, tokens: Tensor, words: _Words) -> Tensor:
+        """[steps, 2 * sequences, state]"""
+        size, (steps, rows, _) = self.config.state, tokens.shape
+        to_token, to_word = self.of_state.float().chunk(2, 2)
+        to_link, links = self.of_word_cell.float(), tokens[words.lasts, words.rows, 3 * size :]
+        counts, backward = torch.bincount(words.firsts + 1, minlength=steps).tolist(), words.rows[:, None] >= rows // 2
+        begun = zip(*(each.split(counts) for each in (words.gates, words.rows, backward, links)), strict=True)
+        ending = words.lasts.argsort(stable=True).split(torch.bincount(words.lasts, minlength=steps).tolist())
+
+        def product(inputs: Tensor, weights: Tensor, back: Tensor) -> Tensor:
+            return (inputs @ weights[1]).where(back, inputs @ weights[0])
+
+        state = cell = tokens.new_zeros(rows, size)
+        states, open_words, closed = [], list[Tensor](), 0  # of the latest steps, and how many words came before
+        for token, (gates, row, back, link), ended in zip(tokens, begun, ending, strict=True):
+            gates = gates + product(state.index_select(0, row), to_word, back)
+            word_gate, forget = gates[:, : 2 * size].sigmoid().chunk(2, 1)
+            word_cell = forget * cell.index_select(0, row) + word_gate * gates[:, 2 * size :].tanh()
+            share = (product(word_cell, to_link, back) + link).sigmoid().exp()
+            open_words.append(torch.cat([share * word_cell, share], 1))
+            if len(open_words) == self.config.longest:
+                closed += len(open_words.pop(0))
+            arriving = torch.cat(open_words).index_select(0, ended - closed)
+            cells, shares = cell.new_zeros(rows, 2 * size).index_add_(0, words.rows[ended], arriving).chunk(2, 1)
+
+            own = token[:, : 3 * size] + torch.bmm(state.view(2, -1, size), to_token).flatten(0, 1)
+            (gate, output), fresh = own[:, : 2 * size].sigmoid().chunk(2, 1), own[:, 2 * size :].contiguous().tanh()
+            share = gate.exp()
+            joined = torch.addcmul(cells, share, fresh) / (shares + share)
+            cell = torch.where(shares[:, :1] > 0, joined, torch.lerp(cell, fresh, gate))
+            states.append(state := output * cell.tanh())
         return torch.stack(states)

@@ -82,6 +82,11 @@ def read_text(path: str) -> str:
         raise InputError(f"{path}: no such file; check the path") from None
 
 
+def read_lines(path: str) -> list[str]:
+    """Those that are not blank, stripped."""
+    return list(filter(None, map(str.strip, read_text(path).splitlines())))
+
+
 def json_records(text: IO[str], name: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """The objects of JSON Lines, of an array or of indented JSON, each with its place: "line 3" or "record 3"."""
     for place, record in _json_values(text, name):

@@ -17,13 +17,18 @@ def choose_paradigm(statistics: Statistics) -> tuple[str, str]:
     """A paradigm's name, and the reason."""
     entities = max(statistics.entities, 1)
     gapped = statistics.discontinuous / entities
-    overlapping = (statistics.nested + statistics.crossing + statistics.same_span) / entities
+    nested, alike = statistics.nested / entities, statistics.nested_same_type / entities
     if gapped > _RARE:
         return "w2ner", f"{gapped:.0%} of the entities are discontinuous, and it links their words directly"
     if statistics.same_span / entities > _RARE or statistics.crossing / entities > _RARE:
         return "global-pointer", "entities share or cross each other's spans, and it scores each type apart"
-    if overlapping > _RARE:
-        return "boundary-smoothing", f"{overlapping:.0%} of the entities are nested, and it scores whole spans"
+    if alike > _RARE:
+        return "boundary-smoothing", f"{alike:.0%} of the entities lie in one of their type, and it scores whole spans"
+    if nested > _RARE:
+        return (
+            "crf",
+            f"{nested:.0%} of the entities lie in one of another type, and it gives those types their own chains",
+        )
     if len(statistics.types) > _MANY_TYPES:
         return "crf", f"the entities are flat, and one chain serves all {len(statistics.types)} types"
     return "boundary-smoothing", "the entities are flat, and it is the most tolerant of uncertain boundaries"

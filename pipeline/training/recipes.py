@@ -11,7 +11,7 @@ from ...models.presets import preset
 from ...models.saving import read_model_config
 from ...models.transfer import recipe_fields
 from .. import storage
-from ..readers.text import read_text
+from ..readers.text import read_lines
 from .auto import choose_head
 from .data import Data
 from .source import Source
@@ -71,7 +71,7 @@ def _with_dictionary(layer: dict[str, Any]) -> dict[str, Any]:
     """A dictionary's lines in place of its path."""
     if not isinstance(path := layer.get("dictionary"), str):
         return layer
-    return layer | {"dictionary": list(filter(None, map(str.strip, read_text(path).splitlines())))}
+    return layer | {"dictionary": read_lines(path)}
 
 
 def _refined(part: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
