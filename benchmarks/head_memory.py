@@ -2,7 +2,7 @@
 
     python benchmarks/head_memory.py ENCODER
 
-ENCODER, a hub name or folder, gives the architecture and the tokenizer. Steps run as in training: fp32 weights, bf16
+ENCODER, a hub name or folder, gives the architecture and the tokenizer. Steps use plain autograd: fp32 weights, bf16
 autocast and AdamW. The last column is the time that the head alone takes to decode, in fp16.
 """
 
