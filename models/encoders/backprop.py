@@ -33,7 +33,7 @@ class Stack:
         shapes = {name: (len(blocks), *weight.shape) for name, weight in blocks[0].named_parameters()}
         self.blocks, self._parameters = blocks, [block.get_parameter(name) for name in shapes for block in blocks]
         self._sums = self._parameters[0].new_empty(_size(shapes))
-        self._latest, self.dtype = torch.empty_like(self._sums, dtype=dtype), dtype
+        self._latest = torch.empty_like(self._sums, dtype=dtype)
         self.weights, self.gradients = _carved(torch.empty_like(self._latest), shapes), _carved(self._latest, shapes)
         self._halves = [layer for stacked in self.weights.values() for layer in stacked]
         self._grads = [layer for stacked in _carved(self._sums, shapes).values() for layer in stacked]

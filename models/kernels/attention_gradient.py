@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .attention import BITS, Trace, locate
+from .casts import store
 from .dropout import drop
 
 TILES = {128: (32, 2), 1 << 30: (64, 4)}  # (tokens, warps) a block, by the longest sequence
@@ -72,14 +73,14 @@ def _attend_back(
             pairs = _pairs(qkv, out, gradient, totals, seed, origin, row, own, length, rate, heads, size)
             values = tl.dot(tl.trans(pairs[0]), pairs[4], values)
             keys = tl.dot(tl.trans(pairs[1]), pairs[2], keys)
-        tl.store(places + width, keys.to(result.dtype.element_ty), own[:, None] < length)
-        tl.store(places + 2 * width, values.to(result.dtype.element_ty), own[:, None] < length)
+        store(places + width, keys, own[:, None] < length, 1.0)
+        store(places + 2 * width, values, own[:, None] < length, 1.0)
         queries = tl.zeros([tile, size], tl.float32)
         for start in range(0, length, tile):
             other = start + tl.arange(0, tile)
             parts = _pairs(qkv, out, gradient, totals, seed, origin, own, other, length, rate, heads, size)
             queries = tl.dot(parts[1], parts[3], queries)
-        tl.store(places, queries.to(result.dtype.element_ty), own[:, None] < length)
+        store(places, queries, own[:, None] < length, 1.0)
 
 
 def attend_back(qkv: Tensor, bounds: Tensor, longest: int, trace: Trace, gradient: Tensor, result: Tensor) -> None:

@@ -46,8 +46,7 @@ class Gcn(Layer):
         return {"graph": self.words.matches(texts, tokens, self.config.longest)}
 
     def forward(self, hidden: Tensor, layout: Layout, features: dict[str, Tensor]) -> Tensor:
-        reach = torch.arange(1, self.config.longest, device=hidden.device)
-        words = self.words.thinned(features["graph"]) * (reach <= layout.remaining[:, None])  # [tokens, lengths]
+        words = self.words.within(features["graph"], layout)  # [tokens, lengths]
         nodes = self.enter(hidden)  # [tokens, size]
         own, real = self.words(words).to(nodes.dtype), (words > 0)[..., None]  # [tokens, lengths, size or 1]
         degrees = _spread(real.to(nodes.dtype)).clamp(min=1)

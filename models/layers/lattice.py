@@ -70,8 +70,7 @@ class Lattice(Layer):
         return self.dropout(torch.cat([ahead, back.index_select(0, reverse)], 1).to(hidden.dtype))
 
     def _found(self, matches: Tensor, layout: Layout) -> _Words:
-        reach = torch.arange(1, self.config.longest, device=matches.device)
-        matches = self.words.thinned(matches) * (reach <= layout.remaining[:, None])  # [tokens, lengths]
+        matches = self.words.within(matches, layout)  # [tokens, lengths]
         token, length = matches.nonzero().unbind(1)
         embeddings = self.dropout(_WORD_GAIN * self.words(matches[token, length]).float().expand(2, -1, -1))
         gates = torch.baddbmm(self.word_bias.float(), embeddings, self.of_word.float()).flatten(0, 1)

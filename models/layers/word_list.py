@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from ..batches import Layout
 from ..corpus import Corpus
 from ..errors import InputError
 from ..lexicon import Lexicon, folded, folded_word
@@ -113,6 +114,11 @@ class WordList(nn.Module):
         if not self.training:
             return words
         return words * (torch.rand(words.shape, device=words.device) >= self.config.word_dropout)
+
+    def within(self, matches: Tensor, layout: Layout) -> Tensor:
+        """A batch's `matches`, thinned, without the words that run past the end of their window."""
+        reach = torch.arange(1, matches.shape[1] + 1, device=matches.device)
+        return self.thinned(matches) * (reach <= layout.remaining[:, None])
 
     def matches(self, texts: Texts, tokens: Tokens, longest: int) -> np.ndarray:
         """[tokens, longest - 1] the number of the word of 2, 3, ... tokens that begins at each token."""
