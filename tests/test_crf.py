@@ -26,7 +26,7 @@ def random_chains(seed, *scheme):
     return chains
 
 
-def best_paths(chains, emissions, layout):
+def decoded(chains, emissions, layout):
     return trellis.decode(*chains.potentials(emissions, layout), chains.closes, layout)[0].T
 
 
@@ -40,20 +40,30 @@ def reference(chains, index):
     return crf
 
 
+def traced(crf, emissions, length):
+    """From the end back, the likeliest tag given those after it: the gradient of log Z, with the later tags fixed."""
+    emissions, path = emissions[:length, None].detach().clone().requires_grad_(), []
+    for token in reversed(range(length)):
+        (chances,) = torch.autograd.grad(crf._compute_normalizer(emissions, torch.ones(length, 1).bool()), emissions)
+        path.insert(0, int(chances[token].argmax()))
+        emissions.data[token, 0, torch.arange(crf.num_tags) != path[0]] = -1e4
+    return path
+
+
 @settings(max_examples=25)
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=5), st.integers(0, 999))
 def test_loss_gradients_and_paths_equal_pytorch_crfs(lengths, seed):
     chains, layout = random_chains(seed, [[0, 1], [2]], [1], [2]), Layout(np.array(lengths), CPU)
     emissions = (2 * torch.randn(layout.tokens, chains.outputs)).requires_grad_()
     with torch.no_grad():
-        paths = best_paths(chains, emissions, layout)
-        tags = best_paths(chains, 3 * torch.randn_like(emissions), layout)
+        paths = decoded(chains, emissions, layout)
+        tags = decoded(chains, 3 * torch.randn_like(emissions), layout)
     loss, expected = chains(emissions, {"tags": tags}, layout), 0
     references = [reference(chains, index) for index in range(2)]
     for index, crf in enumerate(references):
         own = layout.pad(emissions.view(layout.tokens, 2, -1)[:, index, : crf.num_tags]).transpose(0, 1)
         expected = expected - crf(own, layout.pad(tags[:, index]).T, layout.mask.T)
-        assert paths[:, index].tolist() == list(itertools.chain(*crf.decode(own, layout.mask.T)))
+        assert paths[:, index].tolist() == [tag for i, n in enumerate(lengths) for tag in traced(crf, own[:, i], n)]
     torch.testing.assert_close(loss, expected, atol=1e-3, rtol=1e-4)
     theirs = torch.autograd.grad(
         expected, [emissions, *(w for crf in references for w in crf.parameters())], materialize_grads=True
@@ -71,9 +81,26 @@ def test_scores_are_the_probabilities_of_entities(length, seed):
     chances = reference(chains, 0)(emissions[:, None].expand(-1, len(paths), -1), paths.T, reduction="none").exp()
     legal = [(set(chains.scheme.read(p[None].numpy())), c) for p, c in zip(paths, chances.tolist(), strict=True) if c]
     found = chains.decode(emissions, layout)
-    assert set(found) == max(legal, key=lambda pair: pair[1])[0]
+    for token in reversed(range(length)):
+        chances = chances * (paths[:, token] == paths[:, token].bincount(chances).argmax())
+    assert set(found) == set(chains.scheme.read(paths[chances.argmax()][None].numpy()))
     for entity, score in zip(found, found.scores, strict=True):
         assert score == pytest.approx(sum(chance for entities, chance in legal if entity in entities), abs=1e-4)
+
+
+@torch.no_grad()
+def test_a_likely_entity_is_found_though_the_likeliest_path_lacks_it():
+    chains, layout = Chains(Scheme([[0, 1]])), Layout(np.array([2]), CPU)
+    crf = chains.crfs[0]
+    for weight in crf.parameters():
+        weight.fill_(-50)
+    # The tags are O, B0, I0, B1, I1. Both tokens as one entity weigh 4; the second alone, after O or B0, weighs 3 + 3.
+    crf.start_transitions[[0, 1]] = crf.end_transitions[[2, 3]] = 0
+    crf.transitions[[1, 0, 1], [2, 3, 3]] = torch.tensor([4, 3.1, 2.9]).log()
+    emissions = torch.zeros(2, chains.outputs)
+    assert crf.decode(emissions[:, None]) == [[1, 2]]
+    found = chains.decode(emissions, layout)
+    assert (list(found), found.scores.tolist()) == ([(1, ((1, 2),))], [pytest.approx(0.6)])
 
 
 @given(st.integers(0, 999))
@@ -84,7 +111,7 @@ def test_any_path_is_legal_and_survives_spans_and_back(seed):
     spans = chains.decode(emissions, layout)
     assert np.isfinite(spans.scores).all()
     assert (layout.sequence[spans.first] == layout.sequence[spans.last - 1]).all()
-    tags = best_paths(chains, emissions, layout)
+    tags = decoded(chains, emissions, layout)
     assert torch.equal(chains.targets(spans, layout)["tags"], tags)
 
 

@@ -66,7 +66,7 @@ class Chains(nn.Module):
         return trellis.negative_log_likelihood(*self.potentials(emissions, layout), targets["tags"], layout)
 
     def decode(self, emissions: Tensor, layout: Layout) -> Spans:
-        """Viterbi's entities, each scored by the probability of all paths that hold its tags and end it there."""
+        """Each entity is scored by the probability of all paths that hold its tags and end it there."""
         tags, scores = trellis.decode(*self.potentials(emissions, layout), self.closes, layout)
         wait(layout.device)
         spans = self.scheme.read(tags.cpu().numpy())

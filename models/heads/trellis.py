@@ -50,17 +50,20 @@ def messages(emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
     return result
 
 
-def _best_paths(emissions: Tensor, transitions: Tensor, layout: Layout) -> Tensor:
-    """[tokens, chains] the tags of Viterbi's paths."""
-    ((tokens, _), steps), matrix = _by_position(layout), transitions.numpy()
-    best = np.ascontiguousarray(emissions.numpy()[tokens].transpose(1, 2, 0))  # [chains, tags, tokens]
-    for at, before in steps:
-        state = best[..., before]
-        best[..., at] += ((state - state.max(1, keepdims=True))[:, :, None] + matrix[..., None]).max(1)
-    tags, chains = best.argmax(1), np.arange(len(matrix))[:, None]  # right for each sequence's last token
-    for at, before in reversed(steps):
-        tags[:, before] = (best[..., before].mT + matrix[chains, :, tags[:, at]]).argmax(2)
-    return torch.from_numpy(tags.T[np.argsort(tokens)])
+def _traced(reached: Tensor, transitions: Tensor, guess: Tensor, layout: Layout) -> Tensor:
+    """[tokens, chains] each token's likeliest tag given the next token's, from a guess that is right for the last.
+
+    The guess is nearly right elsewhere too, so mending all tokens at once takes far fewer rounds than walking back.
+    """
+    tags, weights, chains = guess.numpy().copy(), reached.numpy(), np.arange(len(transitions))
+    into, inner = transitions.mT.contiguous().numpy(), layout.position.numpy() > 0
+    following = np.flatnonzero(inner)
+    while len(following):
+        tokens = following - 1
+        chosen = (weights[tokens] + into[chains, tags[following]]).argmax(2)
+        following = tokens[(chosen != tags[tokens]).any(1) & inner[tokens]]
+        tags[tokens] = chosen
+    return torch.from_numpy(tags)
 
 
 class _LogPartition(torch.autograd.Function):
@@ -93,7 +96,10 @@ def negative_log_likelihood(emissions: Tensor, transitions: Tensor, tags: Tensor
 
 
 def decode(emissions: Tensor, transitions: Tensor, closes: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
-    """The tags of Viterbi's paths and their scores, both [chains, tokens].
+    """The tags and their scores, both [chains, tokens].
+
+    From the end back, each token takes its likeliest tag given the next token's, summed over all that may come
+    before. That is as accurate as the one likeliest path (Viterbi's), and needs no walk beyond those of the scores.
 
     A stretch of tags runs up to the next tag among `closes`, a [chains, tags] mask. A token's score is the
     probability of all paths that share the rest of its stretch, and close it at the same place.
@@ -102,9 +108,12 @@ def decode(emissions: Tensor, transitions: Tensor, closes: Tensor, layout: Layou
         from ..kernels import trellis
 
         return trellis.decode(emissions, transitions, closes, layout.bounds, FLOOR)
-    tags, (left, right) = _best_paths(emissions, transitions, layout), messages(emissions, transitions, layout)
-    chains, picked, onward = torch.arange(len(transitions)), tags[..., None], emissions + right
-    marginal = (left + onward).log_softmax(2).gather(2, picked)[..., 0]
+    left, right = messages(emissions, transitions, layout)
+    onward = emissions + right
+    marginals = (left + onward).log_softmax(2)
+    tags = _traced(left + emissions, transitions, marginals.argmax(2), layout)
+    chains, picked = torch.arange(len(transitions)), tags[..., None]
+    marginal = marginals.gather(2, picked)[..., 0]
     following = (transitions[chains, tags] + onward.roll(-1, 0)).log_softmax(2)  # the next tag, given this one
     last = layout.remaining[:, None] == 0
     closing = last | closes[chains, tags.roll(-1, 0)]

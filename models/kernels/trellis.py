@@ -14,11 +14,10 @@ _TILE_CELLS = 16384
 @triton.jit
 def _walk(
     emissions: tl.tensor,  # [tokens, chains, tags]
-    into: tl.tensor,  # [sides, chains, to, from]: weights for the sums, scores for the maxima
+    into: tl.tensor,  # [sides, chains, to, from] weights
     bounds: tl.tensor,
-    out: tl.tensor,  # [tokens, chains, sides, tags]: sums from the left, sums from the right, maxima from the left
+    out: tl.tensor,  # [tokens, chains, sides, tags]: from the left, then from the right
     floor: float,
-    sides: tl.constexpr,
     chains: tl.constexpr,
     tags: tl.constexpr,
     block: tl.constexpr,
@@ -30,25 +29,20 @@ def _walk(
     stride = tl.where(side == 1, -chains, chains)
     source = tl.arange(0, block)
     into += (side * chains + chain) * tags * tags
-    tl.store(out + (row * sides + side) * tags + source, 0.0, source < tags)
+    tl.store(out + (row * 2 + side) * tags + source, 0.0, source < tags)
     for _ in range(end - first - 1):
         tl.debug_barrier()
-        state = tl.load(out + (row * sides + side) * tags + source, source < tags, 0.0)
+        state = tl.load(out + (row * 2 + side) * tags + source, source < tags, 0.0)
         state += tl.load(emissions + row * tags + source, source < tags, float("-inf"))
-        state -= tl.max(state, 0)
-        if side < 2:
-            state = tl.exp(state)
-            state /= tl.sum(state, 0)
+        state = tl.exp(state - tl.max(state, 0))
+        state /= tl.sum(state, 0)
         row += stride
         for part in tl.static_range(0, tags, tile):
             target = part + tl.arange(0, tile)
             inside = (target[:, None] < tags) & (source[None, :] < tags)
             matrix = tl.load(into + target[:, None] * tags + source[None, :], inside, 0.0)
-            if side < 2:
-                message = tl.log(tl.maximum(tl.sum(matrix * state[None, :], 1), floor))
-            else:
-                message = tl.max(matrix + state[None, :], 1)
-            tl.store(out + (row * sides + side) * tags + target, message, target < tags)
+            message = tl.log(tl.maximum(tl.sum(matrix * state[None, :], 1), floor))
+            tl.store(out + (row * 2 + side) * tags + target, message, target < tags)
 
 
 @triton.jit
@@ -85,13 +79,9 @@ def _trace(
         token = (end - 1 - back).to(tl.int64)
         row = token * chains + chain
         own = tl.load(emissions + row * tags + each, real, float("-inf"))
-        sides = walked + row * (3 * tags) + each
-        left, right, best = (
-            tl.load(sides, real, 0.0),
-            tl.load(sides + tags, real, 0.0),
-            tl.load(sides + 2 * tags, real, 0.0),
-        )
-        tag = tl.minimum(tl.argmax(best + own + arrival, 0), tags - 1)
+        sides = walked + row * (2 * tags) + each
+        left, right = tl.load(sides, real, 0.0), tl.load(sides + tags, real, 0.0)
+        tag = tl.minimum(tl.argmax(left + own + arrival, 0), tags - 1)
         closed = tl.load(closes + chain * tags + later) != 0
         following = tl.load(transitions + tag * tags + each, real, 0.0) + onward
         step = _share(following, tl.where(closed, closing, each == later))
@@ -102,25 +92,24 @@ def _trace(
         arrival = tl.load(transitions + each * tags + tag, real, 0.0)
 
 
-def _walked(emissions: Tensor, transitions: Tensor, bounds: Tensor, floor: float, sides: int) -> Tensor:
+def _walked(emissions: Tensor, transitions: Tensor, bounds: Tensor, floor: float) -> Tensor:
     tokens, chains, tags = emissions.shape
-    block, into = triton.next_power_of_2(tags), torch.stack([transitions.mT, transitions, transitions.mT]).contiguous()
-    into[:2].exp_()
-    tile, out = max(1, min(block, _TILE_CELLS // block)), emissions.new_empty(tokens, chains, sides, tags)
-    launch, warps = _walk[len(bounds) - 1, chains, sides], max(1, min(8, block * tile // 1024))
-    launch(emissions, into, bounds, out, floor, sides, chains, tags, block, tile, num_warps=warps)
+    block, into = triton.next_power_of_2(tags), torch.stack([transitions.mT, transitions]).contiguous().exp_()
+    tile, out = max(1, min(block, _TILE_CELLS // block)), emissions.new_empty(tokens, chains, 2, tags)
+    launch, warps = _walk[len(bounds) - 1, chains, 2], max(1, min(8, block * tile // 1024))
+    launch(emissions, into, bounds, out, floor, chains, tags, block, tile, num_warps=warps)
     return out
 
 
 def messages(emissions: Tensor, transitions: Tensor, bounds: Tensor, floor: float) -> Tensor:
-    return _walked(emissions.contiguous(), transitions, bounds, floor, 2).permute(2, 0, 1, 3)
+    return _walked(emissions.contiguous(), transitions, bounds, floor).permute(2, 0, 1, 3)
 
 
 def decode(
     emissions: Tensor, transitions: Tensor, closes: Tensor, bounds: Tensor, floor: float
 ) -> tuple[Tensor, Tensor]:
     emissions, transitions, (tokens, chains, tags) = emissions.contiguous(), transitions.contiguous(), emissions.shape
-    walked = _walked(emissions, transitions, bounds, floor, 3)
+    walked = _walked(emissions, transitions, bounds, floor)
     paths, scores = emissions.new_empty(chains, tokens, dtype=torch.int16), emissions.new_empty(chains, tokens)
     launch, shape = _trace[len(bounds) - 1, chains], (tokens, chains, tags, triton.next_power_of_2(tags))
     launch(emissions, transitions, closes, bounds, walked, paths, scores, *shape, num_warps=1)
