@@ -80,6 +80,20 @@ cells:
   - {table: Other paradigms, name: gcn-crf, sets: [weibo_v2], spec: {paradigm: gcn-crf}}
   - {table: Other paradigms, name: mrc, sets: [weibo_v2], spec: {paradigm: mrc}}
 
+  - table: Other paradigms
+    name: bilstm-crf, no words
+    sets: [weibo_v2]
+    spec: {paradigm: bilstm-crf, layers: [spaces, bilstm]}
+  # These two read vectors.txt in the working directory. docs/accuracy.md says what it holds.
+  - table: Other paradigms
+    name: lattice-lstm, word vectors
+    sets: [weibo_v2]
+    spec: {paradigm: lattice-lstm, layers: [spaces, {kind: lattice, vectors: vectors.txt}]}
+  - table: Other paradigms
+    name: bilstm-crf, word vectors
+    sets: [weibo_v2]
+    spec: {paradigm: bilstm-crf, layers: [spaces, {kind: words, vectors: vectors.txt}, bilstm]}
+
 descriptions:
   weibo_v2:
     PER.NAM: 人名，姓名或昵称
