@@ -23,6 +23,7 @@ from .transformer import pretrained_module
 PRODUCTS = ("qkv", "mix", "up", "down")
 
 _MOST_RUNS = 8
+_PADDED_TOKENS = 512  # a CPU pads so many to one length, which wastes little and keeps their scores in its cache
 _CACHED_TOKENS = 1024  # a CPU is fastest on so many at a time, though heads want larger batches
 _FIRST_POSITION = {"bert": 0, "electra": 0, "roberta": 2, "xlm-roberta": 2, "camembert": 2}
 _EMBEDDING_NAMES = {
@@ -93,21 +94,22 @@ def attend(qkv: Tensor, layout: Layout, dropout: float = 0.0) -> Tensor:
         bounds, longest = layout.bounds, layout.longest
         flash: Any = torch.ops.aten._flash_attention_forward
         return flash(*qkv.unbind(1), bounds, bounds, longest, longest, dropout, False, False)[0].flatten(1)
-    lengths = layout.lengths
-    firsts = np.flatnonzero(np.diff(lengths, prepend=0))
-    if len(firsts) > _MOST_RUNS:
-        return layout.unpad(_attend_padded(layout.pad(qkv), layout.mask[:, None, None], dropout))
-    # Sorted by length, a batch is a few runs of equal sequences, and those need neither padding nor a mask.
-    runs = zip(qkv.split(np.add.reduceat(lengths, firsts).tolist()), lengths[firsts].tolist(), strict=True)
-    return torch.cat([_attend_padded(run.unflatten(0, (-1, size)), None, dropout).flatten(0, 1) for run, size in runs])
+    # Sorted by length, a batch is often a few runs of equal sequences, and those need neither padding nor a mask.
+    parts = np.split(layout.lengths, np.flatnonzero(np.diff(layout.lengths)) + 1)
+    if len(parts) > _MOST_RUNS:
+        parts = [layout.lengths[rows] for rows in groups(layout.lengths, _PADDED_TOKENS if qkv.is_cpu else len(qkv))]
+    layouts = [Layout(lengths, layout.device) for lengths in parts] if len(parts) > 1 else [layout]
+    pieces = zip(qkv.split([each.tokens for each in layouts]), layouts, strict=True)
+    return torch.cat([each.unpad(_attend_padded(piece, each, dropout)) for piece, each in pieces])
 
 
-def _attend_padded(qkv: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
-    query, key, value = qkv.permute(2, 0, 3, 1, 4)  # each [sequences, heads, length, size]
+def _attend_padded(qkv: Tensor, layout: Layout, dropout: float) -> Tensor:
+    query, key, value = layout.pad(qkv).permute(2, 0, 3, 1, 4)  # each [sequences, heads, length, size]
+    mask = layout.mask[:, None, None] if layout.tokens < len(layout) * layout.longest else None
     if dropout and qkv.is_cpu:  # the library's own arithmetic, with the cheaper dropout
-        scores = ((query * query.shape[-1] ** -0.5) @ key.mT).float()
-        scores = scores if mask is None else scores + torch.where(mask, 0.0, -torch.inf)
-        return (drop(scores.softmax(-1), dropout).to(value.dtype) @ value).transpose(1, 2).flatten(2)
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        scores = scores if mask is None else scores + torch.where(mask, 0.0, -torch.inf).to(scores.dtype)
+        return (drop(scores.softmax(-1), dropout) @ value).transpose(1, 2).flatten(2)
     if qkv.is_cpu:  # faster there than half precision
         query, key, value = query.float(), key.float(), value.float()
     with torch.autocast(qkv.device.type, enabled=False):

@@ -12,8 +12,8 @@ def drop(values: Tensor, rate: float) -> Tensor:
         return nn.functional.dropout(values, rate)
     bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
     draws = bits.view(torch.int16)[: values.numel()].view(values.shape)
-    kept = draws.float().ge_(int(rate * _LEVELS) - _LEVELS // 2)
-    return (values.float() * kept.div_(1 - rate)).to(values.dtype)
+    scale = values.new_tensor(1 / (1 - rate)).item()  # half precision rounds it, and the rate follows to keep the mean
+    return values * draws.ge_(int(_LEVELS / 2 - _LEVELS / scale)).to(values.dtype).mul_(scale)
 
 
 class Dropout(nn.Dropout):
