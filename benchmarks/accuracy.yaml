@@ -6,12 +6,12 @@ cells:
   - {table: Defaults, name: crf, sets: [ecommerce, cail2021, weibo_v2, jd_titles], spec: {paradigm: crf}}
   - table: Defaults
     name: crf, perturbed
-    sets: [weibo_v2, ecommerce]
-    spec: {paradigm: crf, perturbation: 0.3}
+    sets: [weibo_v2, ecommerce, cail2021]
+    spec: &crf {paradigm: crf, perturbation: 0.3}
   - table: Defaults
     name: boundary-smoothing, perturbed
-    sets: [cail2021]
-    spec: {paradigm: boundary-smoothing, perturbation: 0.3, head: {threshold: 0.35}}
+    sets: [cail2021, jd_titles]
+    spec: &smoothing {paradigm: boundary-smoothing, perturbation: 0.3, head: {threshold: 0.35}}
 
   - {table: Span heads, name: global-pointer, sets: [cail2021], spec: {paradigm: global-pointer}}
   - {table: Span heads, name: w2ner, sets: [cadec], spec: {paradigm: w2ner}}
@@ -51,10 +51,12 @@ cells:
     name: effort high
     sets: [weibo_v2, cail2021, ecommerce, jd_titles, cluener, cadec]
     spec: {effort: high}
-  - {table: Defaults, name: "crf, effort high", sets: [weibo_v2], spec: {paradigm: crf, effort: high}}
+  - {table: Defaults, name: "crf, effort high", sets: [weibo_v2, cail2021], spec: {paradigm: crf, effort: high}}
   - {table: Half of the labels removed, name: default, sets: [ecommerce], labels: 0.5, spec: {}}
-  - {table: Sets that no default was tuned on, name: default, sets: [cmeee, genia], spec: {}}
-  - {table: Sets that no default was tuned on, name: crf, sets: [cmeee, genia], spec: {paradigm: crf}}
+  - {table: &unseen Sets that no default was tuned on, name: default, sets: [cmeee, genia], spec: {}}
+  - {table: *unseen, name: "crf, perturbed", sets: [cmeee], spec: *crf}
+  - {table: *unseen, name: "boundary-smoothing, perturbed", sets: [genia], spec: *smoothing}
+  - {table: *unseen, name: crf, sets: [cmeee, genia], spec: {paradigm: crf}}
 
   - {table: *tasks, name: segment-crf, sets: [cail2021], spec: {paradigm: segment-crf}}
   - {table: *tasks, name: multi-task, sets: [cail2021], spec: {paradigm: multi-task, auxiliary: [weibo_v2]}}

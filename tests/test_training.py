@@ -273,6 +273,16 @@ def test_auto_reads_the_shape_of_the_data():
     assert chosen(labelled("岚屿台灯", ("goods", "岚屿"), ("brand", "岚屿")))[0] == "global-pointer"
 
 
+def test_auto_trains_for_longer_where_entities_nest(fields, tmp_path):
+    def epochs(*inner, **settings):
+        texts = [*documents(395), *[labelled("岚屿台灯", ("goods", "岚屿台灯"), *inner)] * 25]
+        settings = {"paradigm": "auto", "train": write(tmp_path / "train.jsonl", texts)} | settings
+        return trial_of(**fields | settings).prepare().options.epochs
+
+    brand = ("brand", "岚屿")
+    assert [epochs(), epochs(brand), epochs(brand, paradigm="crf"), epochs(brand, epochs=2)] == [20, 30, 20, 2]
+
+
 def test_a_user_dictionary_counts_by_its_words_however_it_was_saved(fields, tmp_path):
     def trial(text, encoding):
         (tmp_path / "words.txt").write_bytes(text.encode(encoding))

@@ -10,6 +10,7 @@ _RARE = 0.01  # a share of the entities too small to choose a head by
 _MANY_TYPES = 24
 _CAREFUL = {"perturbation": 0.3}  # which doubles the time of a step
 _HIGH_EFFORT = _CAREFUL | {"teachers": 3}
+_NESTED_STRETCH = 1.5
 _CANDIDATES = 0.35  # a span head offers all that is this likely, and the calibrated score decides
 
 
@@ -43,6 +44,12 @@ def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
     if paradigm in ("crf", "w2ner"):
         return paradigm, {}, reason
     return paradigm, {"threshold": _CANDIDATES}, reason
+
+
+def choose_stretch(inspection: Inspection) -> float:
+    """How many times the usual epochs to train for. Data with nested entities gains from more."""
+    statistics = next(iter(inspection.splits.values()))
+    return _NESTED_STRETCH if statistics.nested > _RARE * statistics.entities else 1
 
 
 def with_effort(spec: TrainSpec) -> TrainSpec:

@@ -16,16 +16,16 @@ _LEAST_STEPS = 600  # for an encoder that knows no language yet
 _DEPTH = re.compile(r"(?:blocks|layers?)\.(\d+)\.")
 
 
-def settled(options: AnyOptions, model: Model, examples: int, cost: float = 1) -> AnyOptions:
+def settled(options: AnyOptions, model: Model, examples: int, cost: float = 1, stretch: float = 1) -> AnyOptions:
     """The options with a value for all that was left open, for training this model on so many windows.
 
-    `cost` is how many tokens the encoder reads for the mean window.
+    `cost` is how many tokens the encoder reads for the mean window. `stretch` multiplies the default epochs.
     """
     pretrained = hasattr(model.config.encoder, "name")
     size = options.batch_size or min(
         8 if examples < 400 else 16 if examples < 4000 else 32, max(2, int(_STEP_TOKENS / cost))
     )
-    epochs = int(np.clip(round(8 * (4000 / examples) ** 0.4), 3, 40))  # small sets need more passes
+    epochs = int(np.clip(round(stretch * 8 * (4000 / examples) ** 0.4), 3, 40))  # small sets need more passes
     if not pretrained:
         epochs = max(epochs, min(100, _LEAST_STEPS * size // examples))
     rate = options.learning_rate or (min(5e-5 * 768 / model.network.encoder.width, 1e-3) if pretrained else 5e-3)

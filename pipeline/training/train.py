@@ -18,7 +18,7 @@ from ...models.model import Model
 from ...models.transfer import start_from
 from .. import storage
 from . import auxiliary, launch
-from .auto import with_effort
+from .auto import choose_stretch, with_effort
 from .data import Data
 from .objective import Supervised
 from .recipes import choose_recipe, encoder_name, layer_files, renamed
@@ -69,7 +69,8 @@ class Training(Trial):
         made = swap_mentions(documents, spec.augment, spec.seed) if spec.augment else []
         made += voted([teacher.output for teacher in self.teachers], documents, spec.seed) if self.teachers else []
         examples = model.examples([*documents, *made]) if made else examples
-        options = settled(spec, model, len(examples), float(model.network.cost(examples.lengths).mean()))
+        stretch = choose_stretch(self.data.inspection) if spec.paradigm == "auto" else 1
+        options = settled(spec, model, len(examples), float(model.network.cost(examples.lengths).mean()), stretch)
         size = options.batch_size or 1
         if self.recipe.tasks or spec.auxiliary:
             tasks = list(zip(spec.auxiliary, self.data.auxiliary, strict=True))
