@@ -63,6 +63,11 @@ class Inspection:
     missing: Missing
     warnings: list[str]
 
+    @property
+    def training(self) -> Statistics:
+        """Of the first split."""
+        return next(iter(self.splits.values()))
+
     def as_dict(self) -> dict[str, Any]:
         fields = asdict(self)
         return fields.pop("statistics") | fields

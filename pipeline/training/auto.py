@@ -40,15 +40,14 @@ def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
     if (coverage := inspection.missing.coverage) < INCOMPLETE:
         reason = f"only about {coverage:.0%} of the entities seem to be labelled, and negative sampling bears that"
         return "biaffine", {"negative_rate": 0.35}, reason
-    paradigm, reason = choose_paradigm(next(iter(inspection.splits.values())))
+    paradigm, reason = choose_paradigm(inspection.training)
     if paradigm in ("crf", "w2ner"):
         return paradigm, {}, reason
     return paradigm, {"threshold": _CANDIDATES}, reason
 
 
-def choose_stretch(inspection: Inspection) -> float:
+def choose_stretch(statistics: Statistics) -> float:
     """How many times the usual epochs to train for. Data with nested entities gains from more."""
-    statistics = next(iter(inspection.splits.values()))
     return _NESTED_STRETCH if statistics.nested > _RARE * statistics.entities else 1
 
 

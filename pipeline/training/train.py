@@ -69,7 +69,7 @@ class Training(Trial):
         made = swap_mentions(documents, spec.augment, spec.seed) if spec.augment else []
         made += voted([teacher.output for teacher in self.teachers], documents, spec.seed) if self.teachers else []
         examples = model.examples([*documents, *made]) if made else examples
-        stretch = choose_stretch(self.data.inspection) if spec.paradigm == "auto" else 1
+        stretch = choose_stretch(self.data.inspection.training) if spec.paradigm == "auto" else 1
         options = settled(spec, model, len(examples), float(model.network.cost(examples.lengths).mean()), stretch)
         size = options.batch_size or 1
         if self.recipe.tasks or spec.auxiliary:
