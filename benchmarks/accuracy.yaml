@@ -6,11 +6,11 @@ cells:
   - {table: Defaults, name: crf, sets: [ecommerce, cail2021, weibo_v2, jd_titles], spec: {paradigm: crf}}
   - table: Defaults
     name: crf, perturbed
-    sets: [weibo_v2, ecommerce, cail2021]
+    sets: [weibo_v2, ecommerce, cail2021, jd_titles]
     spec: &crf {paradigm: crf, perturbation: 0.3}
   - table: Defaults
     name: boundary-smoothing, perturbed
-    sets: [cail2021, jd_titles]
+    sets: [cail2021]
     spec: &smoothing {paradigm: boundary-smoothing, perturbation: 0.3, head: {threshold: 0.35}}
 
   - {table: Span heads, name: global-pointer, sets: [cail2021], spec: {paradigm: global-pointer}}

@@ -7,7 +7,7 @@ from ..statistics import Statistics
 from .spec import TrainSpec
 
 _RARE = 0.01  # a share of the entities too small to choose a head by
-_MANY_TYPES = 24
+_MANY_TYPES = 64  # a span head's memory grows with them
 _CAREFUL = {"perturbation": 0.3}  # which doubles the time of a step
 _HIGH_EFFORT = _CAREFUL | {"teachers": 3}
 _NESTED_STRETCH = 1.5
