@@ -61,9 +61,11 @@ def alike(ours, theirs, tolerance):
     assert ours == [pytest.approx(entities, abs=tolerance) for entities in theirs]
 
 
-@pytest.fixture(scope="module", params=PRESETS)
+@pytest.fixture(scope="module", params=[*PRESETS, "token-scores"])
 def model(request, tiny_encoder):
-    return memorised(new_model(request.param, FLAT, tiny_encoder, **WINDOWS), FLAT)
+    if request.param in PRESETS:
+        return memorised(new_model(request.param, FLAT, tiny_encoder, **WINDOWS), FLAT)
+    return memorised(new_model("boundary-smoothing", FLAT, tiny_encoder, head={"token_scores": True}, **WINDOWS), FLAT)
 
 
 @pytest.fixture(scope="module")

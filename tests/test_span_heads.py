@@ -58,6 +58,22 @@ def test_rotary_scores_depend_on_distance_alone():
     torch.testing.assert_close(blind[3], ((vectors[0, :, 0] * vectors[0, :, 1]).sum(1) / 8).expand(8, -1))
 
 
+@pytest.mark.parametrize("width", [1, 4, 16])
+def test_token_scores_add_up_a_spans_own_tokens_and_its_neighbours_in_its_text(width):
+    torch.manual_seed(0)
+    module, band, hidden = biaffine.TokenScores(6, 3), band_of([5, 1, 9], width), torch.randn(15, 6)
+    assert not module(hidden, band).any()
+    torch.nn.init.normal_(module.roles.weight)
+    got = module(hidden, band)
+    for first, last in itertools.pairwise(band.layout.offsets):
+        later, before, after, member = (module.roles(hidden[first:last]) / 2).chunk(4, 1)
+        for start, end in itertools.combinations(range(last - first + 1), 2):
+            if end - start <= width:
+                inside = later[start + 1 : end].sum(0) + member[start:end].mean(0)
+                outside = before[:start][-1:].sum(0) + after[end:][:1].sum(0)
+                torch.testing.assert_close(got[first + start, end - start - 1], inside + outside)
+
+
 def clash(one, other, config):
     (kind, start, end), (other_kind, other_start, other_end) = sorted([one, other], key=lambda s: (s[1], -s[2]))
     if other_start >= end or config.overlap == "any" or (start, end) == (other_start, other_end):

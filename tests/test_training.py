@@ -273,6 +273,8 @@ def test_auto_reads_the_shape_of_the_data():
     assert chosen(labelled("岚屿台灯", ("goods", "岚屿"), ("brand", "岚屿")))[0] == "global-pointer"
     kinds = [labelled(chr(0x5000 + number), (f"kind{number}", chr(0x5000 + number))) for number in range(70)]
     assert [chosen(*kinds[:50])[0], chosen(*kinds)[0]] == ["boundary-smoothing", "crf"]
+    nested = labelled("岚屿台灯", ("goods", "岚屿台灯"), ("goods", "岚屿"))
+    assert ["token_scores" in chosen(*extra)[1] for extra in ([], kinds[:20], [nested])] == [True, False, False]
 
 
 def test_auto_trains_for_longer_where_entities_nest(fields, tmp_path):

@@ -6,15 +6,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..parts import Slot
-from .band import TILE, Band, aligned, filled, products
+from .band import TILE, Band, aligned, at_ends, filled, products
 from .banded import BandedConfig, BandedHead
 from .base import Encoded, Head
+
+_TOKEN_SCALE = 0.5  # slows the learning of scores that a span adds up many of
 
 
 class Config(BandedConfig):
     kind: str = "biaffine"
     size: int = Field(default=150, ge=1)  # of the start and end projections
     width_size: int = Field(default=25, ge=1)
+    token_scores: bool = False
     dropout: float = Field(default=0.2, ge=0, lt=1)
 
     def build(self, slot: Slot) -> Head:
@@ -54,6 +57,26 @@ class WidthBias(nn.Module):
         return self.classify(self.embedding[: band.width])
 
 
+class TokenScores(nn.Module):
+    """What a tagger sees and a pair of ends does not: the tokens within a span, and its two neighbours."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.roles = nn.Linear(inputs, 4 * outputs)
+        nn.init.zeros_(self.roles.weight)
+        nn.init.zeros_(self.roles.bias)
+
+    def forward(self, hidden: Tensor, band: Band) -> Tensor:
+        """[tokens, width, outputs] in fp32."""
+        layout, shape = band.layout, (band.tokens, band.width)
+        later, before, after, member = (self.roles(hidden).float() * _TOKEN_SCALE).chunk(4, 1)
+        before = before.roll(1, 0) * (layout.position > 0)[:, None]
+        after = after.roll(-1, 0) * (layout.remaining > 0)[:, None]
+        sums, totals = at_ends(torch.cat([later, member], 1), *shape).cumsum(1).chunk(2, 2)
+        lengths = torch.arange(1.0, band.width + 1, device=hidden.device)[:, None]
+        return sums.addcdiv(totals, lengths) + (before - later)[:, None] + at_ends(after, *shape)
+
+
 class Biaffine(BandedHead):
     def __init__(self, config: Config, slot: Slot) -> None:
         super().__init__(config, slot)
@@ -61,7 +84,10 @@ class Biaffine(BandedHead):
         self.widths = (
             WidthBias(self.decoder.width, config.width_size, self.outputs) if config.relative_position else None
         )
+        self.tokens = TokenScores(slot.width, self.outputs) if config.token_scores else None
 
     def score(self, encoded: Encoded, band: Band) -> Tensor:
-        logits = self.pairs(self.dropout(encoded.hidden), band.width)
-        return logits if self.widths is None else logits + self.widths(band)
+        hidden = self.dropout(encoded.hidden)
+        logits = self.pairs(hidden, band.width)
+        logits = logits if self.widths is None else logits + self.widths(band)
+        return logits if self.tokens is None else logits + self.tokens(hidden, band)

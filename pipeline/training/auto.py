@@ -7,6 +7,7 @@ from ..statistics import Statistics
 from .spec import TrainSpec
 
 _RARE = 0.01  # a share of the entities too small to choose a head by
+_FEW_TYPES = 8  # the most that token scores are measured on; their cost grows with the types
 _MANY_TYPES = 64  # a span head's memory grows with them
 _CAREFUL = {"perturbation": 0.3}  # which doubles the time of a step
 _HIGH_EFFORT = _CAREFUL | {"teachers": 3}
@@ -25,7 +26,7 @@ def choose_paradigm(statistics: Statistics) -> tuple[str, str]:
         return "global-pointer", "entities share or cross each other's spans, and it scores each type apart"
     if alike > _RARE:
         return "boundary-smoothing", f"{alike:.0%} of the entities lie in one of their type, and it scores whole spans"
-    if nested > _RARE:
+    if _is_nested(statistics):
         return (
             "crf",
             f"{nested:.0%} of the entities lie in one of another type, and it gives those types their own chains",
@@ -40,15 +41,23 @@ def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
     if (coverage := inspection.missing.coverage) < INCOMPLETE:
         reason = f"only about {coverage:.0%} of the entities seem to be labelled, and negative sampling bears that"
         return "biaffine", {"negative_rate": 0.35}, reason
-    paradigm, reason = choose_paradigm(inspection.training)
+    statistics = inspection.training
+    paradigm, reason = choose_paradigm(statistics)
     if paradigm in ("crf", "w2ner"):
         return paradigm, {}, reason
-    return paradigm, {"threshold": _CANDIDATES}, reason
+    head: dict[str, Any] = {"threshold": _CANDIDATES}
+    if paradigm == "boundary-smoothing" and len(statistics.types) <= _FEW_TYPES and not _is_nested(statistics):
+        head["token_scores"] = True
+    return paradigm, head, reason
 
 
 def choose_stretch(statistics: Statistics) -> float:
     """How many times the usual epochs to train for. Data with nested entities gains from more."""
-    return _NESTED_STRETCH if statistics.nested > _RARE * statistics.entities else 1
+    return _NESTED_STRETCH if _is_nested(statistics) else 1
+
+
+def _is_nested(statistics: Statistics) -> bool:
+    return statistics.nested > _RARE * statistics.entities
 
 
 def with_effort(spec: TrainSpec) -> TrainSpec:
