@@ -41,3 +41,4 @@ def main(store, encoder):
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    os._exit(0)  # a gloo thread that is still alive can abort the interpreter's shutdown

@@ -43,3 +43,4 @@ def main(folder, encoder, rank, ranks):
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]), sys.argv[2], int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    os._exit(0)  # a gloo thread that is still alive can abort the interpreter's shutdown
