@@ -10,8 +10,12 @@ cells:
     spec: &crf {paradigm: crf, perturbation: 0.3}
   - table: Defaults
     name: boundary-smoothing, perturbed
-    sets: [weibo_v2, cail2021, ecommerce]
+    sets: [weibo_v2, cail2021]
     spec: &smoothing {paradigm: boundary-smoothing, perturbation: 0.3, head: {threshold: 0.35}}
+  - table: Defaults
+    name: token scores, no cut-off
+    sets: [ecommerce]
+    spec: {head: {token_scores: true}, threshold: false}
 
   - {table: Span heads, name: global-pointer, sets: [cail2021], spec: {paradigm: global-pointer}}
   - {table: Span heads, name: w2ner, sets: [cadec], spec: {paradigm: w2ner}}

@@ -19,7 +19,7 @@ from spanmill.pipeline import model_store, storage
 from spanmill.pipeline.evaluation import evaluate
 from spanmill.pipeline.inspection import inspect_splits
 from spanmill.pipeline.lock import Locked
-from spanmill.pipeline.training import checkpoints, launch
+from spanmill.pipeline.training import checkpoints, finishing, launch
 from spanmill.pipeline.training.adamw import ClippedAdamW
 from spanmill.pipeline.training.auto import choose_head
 from spanmill.pipeline.training.data import hold_out
@@ -139,6 +139,15 @@ def test_a_model_is_trained_calibrated_gated_and_saved(fields):
     assert (len(record["history"]), record["model"], record["encoder"]) == (6, model.id, fields["encoder"])
     assert model.config.calibration.slope != 1 and model.config.f1_lost.keys() == {"fp8", "int8"}
     assert json.loads(Path(fields["output"], "training.json").read_text()) == record
+
+
+def test_the_cut_off_holds_even_where_dev_happens_to_be_better_without(tiny_model, monkeypatch):
+    answers = [("brand", 0.99)] * 100 + [("brand", 0.6), ("goods", 0.6)] * 50 + [("brand", 0.1)] * 2
+    dev, model = [labelled("岚屿", ("brand", "岚屿"))] * len(answers), models.load(tiny_model, precision="fp32")
+    monkeypatch.setattr(finishing, "predict", lambda *_: [{Entity(kind, ((0, 2),)): score} for kind, score in answers])
+    (cut, kept), (uncut, whole) = finishing.calibrate(model, dev), finishing.calibrate(model, dev, threshold=False)
+    assert (kept["predicted"], whole["predicted"]) == (200, 202) and kept["f1"] < whole["f1"]
+    assert (cut.config.min_score, uncut.config.min_score) == (round(152 / 202 / 2, 4), 0)
 
 
 def test_fp16_trains_with_a_scaled_loss(fields):
@@ -274,7 +283,8 @@ def test_auto_reads_the_shape_of_the_data():
     kinds = [labelled(chr(0x5000 + number), (f"kind{number}", chr(0x5000 + number))) for number in range(70)]
     assert [chosen(*kinds[:50])[0], chosen(*kinds)[0]] == ["boundary-smoothing", "crf"]
     nested = labelled("岚屿台灯", ("goods", "岚屿台灯"), ("goods", "岚屿"))
-    assert ["token_scores" in chosen(*extra)[1] for extra in ([], kinds[:20], [nested])] == [True, False, False]
+    assert "token_scores" in chosen()[1]
+    assert not any("token_scores" in chosen(*extra)[1] for extra in (kinds[:20], [nested], kinds[:1] * 2000))
 
 
 def test_auto_trains_for_longer_where_entities_nest(fields, tmp_path):

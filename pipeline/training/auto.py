@@ -8,6 +8,7 @@ from .spec import TrainSpec
 
 _RARE = 0.01  # a share of the entities too small to choose a head by
 _FEW_TYPES = 8  # the most that token scores are measured on; their cost grows with the types
+_FEW_ENTITIES = 10_000  # token scores gain with 2,000 and 6,000 to learn from, and not with 29,000
 _MANY_TYPES = 64  # a span head's memory grows with them
 _CAREFUL = {"perturbation": 0.3}  # which doubles the time of a step
 _HIGH_EFFORT = _CAREFUL | {"teachers": 3}
@@ -46,7 +47,8 @@ def choose_head(inspection: Inspection) -> tuple[str, dict[str, Any], str]:
     if paradigm in ("crf", "w2ner"):
         return paradigm, {}, reason
     head: dict[str, Any] = {"threshold": _CANDIDATES}
-    if paradigm == "boundary-smoothing" and len(statistics.types) <= _FEW_TYPES and not _is_nested(statistics):
+    small = statistics.entities < _FEW_ENTITIES and len(statistics.types) <= _FEW_TYPES
+    if paradigm == "boundary-smoothing" and small and not _is_nested(statistics):
         head["token_scores"] = True
     return paradigm, head, reason
 

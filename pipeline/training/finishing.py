@@ -30,13 +30,9 @@ def calibrate(model: Model, dev: Sequence[Document], threshold: bool = True) -> 
     confidence, right = outcomes(dev, predict(model, dev))
     gold = sum(len(set(document.entities)) for document in dev)
     calibration = Calibration.fit(confidence, right) if len(right) else Calibration()
-    whole = scores(right.sum(), gold, len(right))
-    least = round(whole["f1"] / 2, 4)
+    least = round(scores(right.sum(), gold, len(right))["f1"] / 2, 4) if threshold else 0.0
     kept = right[calibration(confidence.astype(np.float32)) >= least]
-    cut = scores(kept.sum(), gold, len(kept))
-    if threshold and cut["f1"] >= whole["f1"]:
-        return model.changed(calibration=calibration, min_score=least), cut
-    return model.changed(calibration=calibration), whole
+    return model.changed(calibration=calibration, min_score=least), scores(kept.sum(), gold, len(kept))
 
 
 def gate(model: Model, dev: Sequence[Document], f1: float) -> Model:
