@@ -56,10 +56,6 @@ cells:
     sets: [weibo_v2, cail2021, ecommerce, jd_titles, cluener, cadec]
     spec: {effort: high}
   - {table: Defaults, name: "crf, effort high", sets: [weibo_v2, cail2021], spec: {paradigm: crf, effort: high}}
-  - table: Defaults
-    name: boundary-smoothing, effort high
-    sets: [ecommerce]
-    spec: {paradigm: boundary-smoothing, effort: high, head: {threshold: 0.35}}
   - {table: Half of the labels removed, name: default, sets: [ecommerce], labels: 0.5, spec: {}}
   - {table: &unseen Sets that no default was tuned on, name: default, sets: [cmeee, genia], spec: {}}
   - {table: *unseen, name: "crf, perturbed", sets: [cmeee], spec: *crf}
