@@ -216,6 +216,16 @@ def tables(plan: Plan, results: Sequence[dict[str, Any]], measure: str) -> str:
     return text
 
 
+def strays(plan: Plan, results: Sequence[dict[str, Any]]) -> list[str]:
+    """The runs that no table shows."""
+    cells = [(cell, name) for cell in plan.cells for name in cell.sets]
+    return [
+        f"{each['set']}/{each['cell']}/{each['seed']}"
+        for each in results
+        if not any(runs_of([each], cell, name) for cell, name in cells)
+    ]
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -240,7 +250,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     plan = load_spec(Plan, options.cells)
     if options.command == "run":
         return run(plan, options)
-    print(tables(plan, read_results(options.results), options.measure), end="")
+    results = read_results(options.results)
+    print(tables(plan, results, options.measure), end="")
+    for stray in strays(plan, results):
+        print(f"{stray} is left out: no cell has its set and spec", file=sys.stderr)
     return 0
 
 

@@ -146,3 +146,11 @@ def test_the_accuracy_benchmark_resumes_and_marks_what_was_not_run(fields, ray, 
     accuracy.main(["table", *results])
     crf, span = capsys.readouterr().out.strip().splitlines()[-2:]
     assert " ± " in crf and crf.endswith("(2) |") and span == "| span | not run |"
+
+
+def test_every_recorded_run_has_a_cell_and_others_are_named(tmp_path, capsys):
+    recorded = Path(accuracy.__file__).with_suffix(".jsonl").read_text("utf-8")
+    other = {"set": "weibo_v2", "cell": "brief", "seed": 1, "spec": {"epochs": "1"}, "labels": 1.0}
+    (tmp_path / "results.jsonl").write_text(recorded + json.dumps(other), "utf-8")
+    accuracy.main(["table", str(tmp_path / "results.jsonl")])
+    assert capsys.readouterr().err == "weibo_v2/brief/1 is left out: no cell has its set and spec\n"
