@@ -1,6 +1,6 @@
 # One image for the head, the workers and the job. From the repository's root:
 #   docker build -f infra/Dockerfile -t spanmill:0.1.0 .
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # Triton compiles its launchers with gcc, KubeRay's probes call wget, and Ray's VM launcher copies files with rsync.
 RUN apt-get update \

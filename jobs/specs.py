@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -14,10 +14,9 @@ if TYPE_CHECKING:
     from ..models.settings import Settings
 
 SpecArgument = Annotated[str | None, typer.Argument(metavar="SPEC", help="A YAML job spec. Flags override it.")]
-S = TypeVar("S", bound="Settings")
 
 
-def load_spec(settings: type[S], path: str | None, /, **flags: Any) -> S:
+def load_spec[S: Settings](settings: type[S], path: str | None, /, **flags: Any) -> S:
     """The settings in the file at `path`, if any, under the flags that were given: those not `None` or empty lists.
 
     A flag that is a mapping overrides the file's mapping key by key.

@@ -10,15 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 from fsspec.implementations.local import LocalFileSystem
 
 from ..models.errors import InputError
 from .credentials import redact
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _REQUESTS = 32
@@ -241,7 +238,7 @@ def download(source: str | Path, folder: str | Path, names: Iterable[str] | None
     each(get, [file.name for file in list_files(source)] if names is None else names)
 
 
-def each(action: Callable[[Item], Result], items: Iterable[Item], threads: bool = True) -> list[Result]:
+def each[Item, Result](action: Callable[[Item], Result], items: Iterable[Item], threads: bool = True) -> list[Result]:
     """Make many storage requests side by side. Work that seldom waits is faster without threads."""
     items = list(items)
     if len(items) < 2 or not threads:

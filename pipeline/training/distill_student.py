@@ -1,7 +1,7 @@
 """The student's shape and first weights."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,8 +24,6 @@ from ...models.shrinking import shrink
 from ...models.texts import Texts
 from ...models.windows import cut
 from .distill_spec import DistillSpec
-
-AnyPart = TypeVar("AnyPart", bound=PartConfig)
 
 # Six such layers do a seventh of bert-base's arithmetic, and follow it more closely than three wider ones.
 _LAYERS, _WIDEST, _INNER = 6, 512, 2
@@ -79,7 +77,7 @@ def _assemble(spec: DistillSpec, paradigm: str, guide: Model, corpus: Corpus, ow
     return Model(config, network), lost / len(corpus.gold)
 
 
-def _fitted(config: AnyPart, corpus: Corpus) -> AnyPart:
+def _fitted[P: PartConfig](config: P, corpus: Corpus) -> P:
     """Without dropout, since the texts never repeat."""
     return config.model_copy(update={"dropout": 0.0} if hasattr(config, "dropout") else {}).fitted(corpus)
 

@@ -1,7 +1,7 @@
 """From a job spec to the recipe of its model, and to the pretrained weights that it starts from."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from ...models.building import read_recipe
 from ...models.config import ModelConfig, Recipe
@@ -16,8 +16,6 @@ from .auto import choose_head
 from .data import Data
 from .source import Source
 from .spec import TrainSpec
-
-Parts = TypeVar("Parts", Recipe, ModelConfig)
 
 _FILES = ("vectors", "font")
 
@@ -57,7 +55,7 @@ def layer_files(recipe: Recipe) -> list[str]:
     return [path for layer in recipe.layers for key in _FILES if isinstance(path := getattr(layer, key, None), str)]
 
 
-def renamed(config: Parts, names: Mapping[str, str]) -> Parts:
+def renamed[Parts: (Recipe, ModelConfig)](config: Parts, names: Mapping[str, str]) -> Parts:
     """A copy in which the encoder and the layers' files have these other names."""
 
     def changed(part: Any) -> Any:

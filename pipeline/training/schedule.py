@@ -1,7 +1,7 @@
 """Epochs, batch size and rates: their defaults, and each parameter's rate at each step."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +9,12 @@ from ...models.model import Model
 from .objective import Objective
 from .options import Options
 
-AnyOptions = TypeVar("AnyOptions", bound=Options)
-
 _STEP_TOKENS = 8192  # the most in a default batch
 _LEAST_STEPS = 600  # for an encoder that knows no language yet
 _DEPTH = re.compile(r"(?:blocks|layers?)\.(\d+)\.")
 
 
-def settled(options: AnyOptions, model: Model, examples: int, cost: float = 1, stretch: float = 1) -> AnyOptions:
+def settled[T: Options](options: T, model: Model, examples: int, cost: float = 1, stretch: float = 1) -> T:
     """The options with a value for all that was left open, for training this model on so many windows.
 
     `cost` is how many tokens the encoder reads for the mean window. `stretch` multiplies the default epochs.
