@@ -1,5 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
 
 .PHONY: install demo test lint pins
 
@@ -7,7 +8,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml infra/requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c infra/requirements.txt -e '.[dev]'
+	$(INSTALL) --quiet -c infra/requirements.txt -e '.[dev]'
 	touch $@
 
 demo: install
