@@ -1,6 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-INSTALL ?= $(BIN)/pip install
+INSTALL := $(BIN)/pip install
 
 .PHONY: install demo test lint pins
 

@@ -96,8 +96,9 @@ def _measure(paradigm: str, folders: dict[int, str], dev: Sequence[Document], de
         model = models.load(model_store.fetch(folder).folder, device=device)
         counts.append(tally(dev, predict(model, dev)))
         speed = speed or documents_per_second(model, [each.text for each in dev])
-    each_f1 = _f1(np.stack(counts).sum(1)).tolist()
-    low, high = interval(np.stack(counts))
+    stacked = np.stack(counts)
+    each_f1 = _f1(stacked.sum(1)).tolist()
+    low, high = interval(stacked)
     return {
         "paradigm": paradigm,
         "f1": float(np.mean(each_f1)),
