@@ -32,7 +32,7 @@ def main(store, encoder):
     distributed.init_process_group("gloo", timeout=timedelta(seconds=120), **group)
     plain = new_model("crf", documents(4), encoder, head={"dropout": 0.0})
     fused = copy.deepcopy(plain)
-    graphs.recorder = lambda: lambda function: function
+    graphs.recorder, graphs._DUMMY = lambda: lambda function: function, 16
     replay = fused.network.encoder._graphs = graphs.Graphs(fused.network.encoder.stack, torch.float16)
     got, expected = gradient(fused, place), gradient(plain, place)
     assert replay.slots and (got - expected).norm() < 0.01 * expected.norm()

@@ -16,8 +16,9 @@ TOLERANCE = 0.004 if DEVICE == CPU else 0.03
 
 @pytest.fixture(autouse=True)
 def recorder(monkeypatch):
-    """Without a GPU, a function stands in for its graph."""
+    """Without a GPU, a function stands in for its graph, and batches are filled less: each row is interpreted."""
     if DEVICE == CPU:
+        monkeypatch.setattr(graphs, "_DUMMY", 16)
         monkeypatch.setattr(graphs, "recorder", lambda: lambda function: function)
 
 
@@ -35,7 +36,7 @@ def test_graphs_give_the_gradients_of_plain_steps():
     fused = copy.deepcopy(plain).to(DEVICE)
     replay = graphs.Graphs(list(fused), DTYPE)
     # The calls of each backward pass: two at once, one too large for its slot, and a shape that was recorded.
-    for number, calls in enumerate([[[40, 5, 1], [9]], [[140, 33]], [[3, 7]], [[20, 2]]]):
+    for number, calls in enumerate([[[40, 5, 1], [9]], [[140, 33]], [[3, 7]], [[12, 2]]]):
         if number == 2:
             for blocks in (plain, fused):
                 blocks.zero_grad()
