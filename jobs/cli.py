@@ -1,12 +1,14 @@
 """The `spanmill` command. Exit 0 is success, 2 is bad input or usage, and 1 is any other failure."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import typer
 
 from ..models.errors import InputError
+from ..pipeline.cpu_settings import SPINNING
 from .commands.compare import compare
 from .commands.demo import demo
 from .commands.distill import distill
@@ -52,4 +54,5 @@ for _command in COMMANDS:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line, by default the process's own. Always ends in `SystemExit` or an unexpected error."""
+    os.environ.update(SPINNING)
     app(arguments, prog_name="spanmill")

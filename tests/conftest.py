@@ -2,7 +2,10 @@
 
 import os
 
+from spanmill.pipeline.cpu_settings import SPINNING
+
 os.environ.update(
+    SPINNING,
     AWS_EC2_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
     RAY_USAGE_STATS_REPORT_URL="disabled",

@@ -1,7 +1,9 @@
 import json
+import os
 import subprocess
 import sys
 
+import pytest
 from commands import refusal_of, result_of, run
 
 
@@ -18,6 +20,16 @@ def test_piped_lines_are_texts_and_no_ray_is_imported(tiny_model):
     assert [(row["doc_id"], row["start_char"]) for row in rows] == [(0, 0), (0, 2), (2, 0), (2, 2)]
     imported = {line.rpartition(b"|")[2].strip() for line in piped.stderr.splitlines()}
     assert b"torch" in imported and not imported & {b"ray", b"deepspeed", b"transformers"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="torch has GNU's OpenMP only on Linux")
+@pytest.mark.parametrize(("given", "turns"), [({}, 3000), ({"GOMP_SPINCOUNT": "7"}, 7)])
+def test_idle_threads_soon_give_up_their_cores(tiny_model, given, turns):
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    environment |= given | {"OMP_DISPLAY_ENV": "verbose"}
+    command = [sys.executable, "-m", "spanmill.jobs", "predict", "--model", tiny_model, "台灯"]
+    shown = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stderr
+    assert f"GOMP_SPINCOUNT = '{turns}'" in shown
 
 
 def test_bad_input_gets_one_line(tiny_model, tmp_path):

@@ -4,7 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from .. import cluster
-from ..memory import CPU_RUNTIME_ENV
+from ..cpu_settings import CPU_RUNTIME_ENV
 from .engine import Engine
 from .spec import ModelSpec
 

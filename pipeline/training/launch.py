@@ -11,9 +11,9 @@ from typing import Any
 
 from ...models.errors import InputError
 from .. import cluster, storage
+from ..cpu_settings import CPU_RUNTIME_ENV
 from ..credentials import redact
 from ..lock import Lock
-from ..memory import CPU_RUNTIME_ENV
 from .options import Options
 from .session import Session, Status, is_final
 from .source import ship

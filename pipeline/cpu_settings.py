@@ -1,4 +1,10 @@
-"""How a worker that runs a network on the CPU holds its memory. A process reads these settings only as it starts."""
+"""How a process that runs a network on the CPU holds memory and waits. Its libraries read these only as they load."""
+
+import os
+
+# An idle OpenMP thread spins for this many turns before it sleeps. At the default, 300,000, it keeps its core from the
+# thread that it waits for whenever another program is busy.
+SPINNING = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "3000")}
 
 _ALLOCATOR = {
     # Freed tensors are reused. By default they go back to the system, and the next ones fault on every page.
@@ -16,5 +22,6 @@ CPU_RUNTIME_ENV = {
         # oneDNN compiles a kernel for each number of tokens, which seldom comes twice, and would keep a thousand.
         "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
         "LRU_CACHE_CAPACITY": "64",
+        **SPINNING,
     }
 }
