@@ -120,7 +120,6 @@ def _serve(nodes: list[dict[str, Any]], api: bool) -> None:
     os.dup2(2, 1)
     common = {"node_ip_address": "127.0.0.1", "object_store_memory": 200 << 20}
     head = {"include_dashboard": api, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
-    head["dashboard_agent_listen_port"] = free_port()  # any other Ray on this host holds the default one
     with ExitStack() as stack:
         stack.enter_context(confinement.confined(lean=not api))
         ray = Cluster(initialize_head=True, head_node_args=common | head | nodes[0])

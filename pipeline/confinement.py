@@ -44,6 +44,7 @@ def confined(lean: bool) -> Iterator[None]:
         log.debug("Left out a process of Ray")
 
     def start_and_import(node: Node, *arguments: Any) -> None:
+        node._ray_params.dashboard_agent_listen_port = 0  # a cluster that finds the default taken accepts no jobs
         start_raylet(node, *arguments)
         import_module("ray.data")  # Ray would spin while the node comes up
 

@@ -106,6 +106,13 @@ def addresses_of_workers():
     return found
 
 
+def test_the_agents_default_port_is_left_to_a_cluster(ray):
+    from ray import nodes
+    from ray._private.ray_constants import DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
+
+    assert nodes()[0]["DashboardAgentListenPort"] not in (0, DEFAULT_DASHBOARD_AGENT_LISTEN_PORT)
+
+
 def test_a_worker_that_dies_past_its_retries_ends_the_run(fields, ray, tmp_path):
     dying = trial_of(Interrupted, **fields | {"output": str(tmp_path / "model"), "paradigm": "crf", "retries": 0})
     dying.killed, dying.marker = True, tmp_path / "marker"
