@@ -95,7 +95,7 @@ def run_trial(
             run_trial(teacher, device, session, index, f"teacher {number} of {len(trial.teachers)}")
             _release_memory(device)
     setup = _prepared(trial)
-    warnings = list(setup.record.get("warnings", ()))
+    warnings = list[str](setup.record.get("warnings", ()))
     about = {"paradigm": setup.model.config.paradigm, "reason": setup.record.get("reason"), "warnings": warnings}
     about |= {"stage": stage}
 
