@@ -112,6 +112,36 @@ def test_markers_are_ignored_and_hive_files_read(anywhere):
     assert all(file.name.count("/") == 1 for file in site.files("entities"))
 
 
+UUID = "0b6f1d3e-52aa-4c1e-9d07-3f8e21c4a9b5"
+
+
+@pytest.mark.parametrize(
+    ("format", "mark", "folder"),
+    [
+        ("Delta", "_delta_log/00000000000000000000.json", "dt=1/shop=2"),
+        ("Iceberg", f"metadata/00001-{UUID}.metadata.json", "data/dt=1"),
+        ("Iceberg", "metadata/v3.gz.metadata.json", "data"),
+        ("Hudi", "2026/12/.hoodie_partition_metadata", "2026/12"),
+        ("Paimon", f"manifest/manifest-list-{UUID}-0", "dt=1"),
+    ],
+)
+def test_a_table_that_keeps_its_old_files_is_refused_from_above_and_from_within(anywhere, format, mark, folder):
+    site = anywhere
+    site.put(f"titles/{folder}/a.parquet", [1])
+    site.write(f"titles/{mark}", b"{}")
+    for path in ("", "/titles", f"/titles/{folder}"):
+        with pytest.raises(InputError, match=f"a table in {format} format"):
+            site.run(input=site.input + path)
+    assert not storage.exists(site.output)
+
+
+def test_a_folder_beside_such_a_table_is_read(site):
+    site.put("data/dt=1/a.parquet", [1])
+    site.write("metadata/titles.metadata.json", b"{}")
+    site.write("other/_delta_log/00000000000000000000.json", b"{}")
+    assert counts(site.run(input=f"{site.input}/data")) == (1, 0, 0)
+
+
 def test_an_input_may_be_one_file(anywhere):
     anywhere.put("a [1].parquet", [1])
     for expected in ((1, 0, 0), (0, 1, 0)):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ...models.errors import InputError
 from .. import storage
 from ..readers.corpora import is_corpus_file
+from . import lakes
 
 _PASSING = re.compile(
     r"^(\.|_(?!.*=)|~\$|(readme|licen[sc]e|lost\+found)(\.\w+)?$)|(\.(crc|tmp|temp|part|partial|inprogress|_copying_)|_\$folder\$)$",
@@ -36,8 +37,14 @@ class Source(NamedTuple):
 
 def list_sources(root: str) -> tuple[list[Source], list[str]]:
     """The corpus files under `root`, and the names of files in no format of ours. Markers and drafts are in neither."""
+
+    def is_passing(name: str) -> bool:
+        lakes.refuse_mark(root, name)
+        return bool(_PASSING.search(name))
+
+    lakes.refuse_part(root)
     sources, others = [], []
-    for name, size, version in storage.list_files(root, skip=lambda name: bool(_PASSING.search(name))):
+    for name, size, version in storage.list_files(root, skip=is_passing):
         if not name:
             sources.append(Source(posixpath.basename(root), root, size, version))
         elif name.encode(errors="replace").decode() != name:  # a name that is not UTF-8 cannot go into a table
