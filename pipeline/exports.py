@@ -3,9 +3,12 @@
 import csv
 import io
 import json
+import math
 import posixpath
+import re
 import tempfile
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation as Relation
 
 _BATCH_ROWS = 65_536
+_NUMERIC = re.compile(r"\w*INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")  # DuckDB's types
+_NOT_JSON = re.compile(r"decimal|<.*\b(float|double)\b")  # Arrow's types that may hold what JSON can't
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 # Text that Excel would turn into a number or a date: 007, an identity number, 5E3, 1-2.
 _RETYPED = r"^(0\d+|\d{12,}|\d+[eE][+-]?\d+|\d{1,4}[-/:]\d{1,2})$"
@@ -41,34 +46,62 @@ def _exact(column: str, kind: str) -> str:
 
 
 def _plain(column: str, kind: str) -> str:
-    if kind in ("FLOAT", "DOUBLE") or (kind.startswith("DECIMAL") and kind.endswith(")")):
+    if kind in ("FLOAT", "DOUBLE"):
         return f"CASE WHEN isfinite({column}) THEN {column}::VARCHAR::DOUBLE END"  # 0.9, not 0.8999999761581421
-    return _exact(column, kind)
+    return f"{column}::VARCHAR" if kind == "BLOB" else _exact(column, kind)
 
 
 def _text(column: str, kind: str) -> str:
     if kind.endswith("[]"):
         return f"array_to_string({column}, '; ')"
-    return (
-        _plain(column, kind)
-        if kind.endswith(("INT", "INTEGER")) or _plain(column, kind) != column
-        else f"{column}::VARCHAR"
-    )
+    return _plain(column, kind) if _NUMERIC.fullmatch(kind) else f"{column}::VARCHAR"
+
+
+def _json_value(value: Any) -> Any:
+    """JSON has no NaN, and its readers take a fraction for a double, so one that no double holds becomes a string."""
+    match value:
+        case Decimal() if value == int(value):
+            return int(value)
+        case Decimal():
+            return float(value) if Decimal(repr(float(value))) == value else f"{value:f}"
+        case float():
+            return value if math.isfinite(value) else None
+        case list() | tuple():
+            return list(map(_json_value, value))
+        case dict():
+            return {key: _json_value(item) for key, item in value.items()}
+    return value
+
+
+def _records(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+    records = table.to_pylist()
+    for name in [field.name for field in table.schema if _NOT_JSON.search(str(field.type))]:
+        for record in records:
+            record[name] = _json_value(record[name])
+    return records
 
 
 def rows(result: "Relation", limit: int | None = None) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns' names and the rows."""
     table = _projected(result if limit is None else result.limit(limit), _plain).to_arrow_table()
-    return table.column_names, table.to_pylist()
+    return table.column_names, _records(table)
 
 
 def _inert(values: pa.Array) -> pa.Array:
     """A quote keeps a formula from running, and a tab keeps digits as they are."""
+    if pa.types.is_decimal(values.type):
+        numbers = [None if value is None else str(_json_value(value)) for value in values.to_pylist()]
+        return _whole(pa.array(numbers, pa.string()))
     if pa.types.is_integer(values.type):
-        return pc.replace_substring_regex(values.cast(pa.string()), r"^\d{16,}$", "\t\\0")
+        return _whole(values.cast(pa.string()))
     if pa.types.is_floating(values.type):
         return values
     return pc.replace_substring_regex(pc.replace_substring_regex(values, _FORMULA, r"'\1"), _RETYPED, "\t\\1")
+
+
+def _whole(numbers: pa.Array) -> pa.Array:
+    """Excel keeps 15 digits of a number."""
+    return pc.replace_substring_regex(numbers, r"^-?\d{16,}$", "\t\\0")
 
 
 def _csv(result: "Relation", stream: IO[bytes]) -> Iterator[int]:
@@ -88,7 +121,7 @@ def _csv(result: "Relation", stream: IO[bytes]) -> Iterator[int]:
 def _objects(result: "Relation") -> Iterator[list[str]]:
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     for batch in _projected(result, _plain).to_arrow_reader(_BATCH_ROWS):
-        yield list(map(encode, batch.to_pylist()))
+        yield list(map(encode, _records(batch)))
 
 
 def _json_lines(result: "Relation", stream: IO[bytes]) -> Iterator[int]:

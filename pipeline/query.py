@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Extensions are downloads, so none is fetched unasked. Nor may SQL see this program's variables.
 _CONFIG = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+# Kept columns and types share these queries, and may well be named `_type` or `m`.
+UNIT, _TYPE, _MENTION, _EACH = (f"_spanmill_{name}" for name in ("unit", "type", "mention", "each"))
 
 
 def literal(text: str) -> str:
@@ -51,9 +53,9 @@ class Database:
         return f"read_parquet({literal(f'{self._root}{table}/**/*.parquet')}{options})"
 
     def with_unit(self, table: str) -> str:
-        """A table with a `_unit` column: its file's name, which an entity shares with its document."""
-        scan = self._scan(table, ", filename = '_unit'")
-        return f"(SELECT * REPLACE (_unit[{len(self._root + table) + 2}:] AS _unit) FROM {scan})"
+        """A table with a `UNIT` column: its file's name, which an entity shares with its document."""
+        scan = self._scan(table, f", filename = '{UNIT}'")
+        return f"(SELECT * REPLACE ({UNIT}[{len(self._root + table) + 2}:] AS {UNIT}) FROM {scan})"
 
     def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         cursor = self.connection.execute(sql, parameters)
@@ -69,22 +71,23 @@ class Database:
     def _create_wide(self) -> None:
         ours = {*DOCUMENTS.names, "source"} - {"doc_id"}
         columns = [name for name in self.connection.view("documents").columns if name not in ours]
-        taken = {name.lower() for name in (*columns, "_unit", "_type", "_mention")}
+        taken = {name.lower() for name in columns}
         keys, lists = ", ".join(map(identifier, columns)), []
         for row in self.rows("SELECT DISTINCT type FROM entities ORDER BY type"):
             name = row["type"]
             while name.lower() in taken:  # DuckDB's names ignore case
                 name = f"type_{name}"
             taken.add(name.lower())
-            mentions = f"list_sort(list(_mention) FILTER (_type = {literal(row['type'])}))"
-            lists.append(f"coalesce([m.text FOR m IN {mentions}], []) AS {identifier(name)}")
+            mentions = f"list_sort(list({_MENTION}) FILTER ({_TYPE} = {literal(row['type'])}))"
+            lists.append(f"coalesce([{_EACH}.text FOR {_EACH} IN {mentions}], []) AS {identifier(name)}")
         # A union, not a join, so that a filter on a partition key spares the other partitions of both tables.
         self.connection.execute(
             f"""CREATE OR REPLACE VIEW wide AS SELECT {keys}, {", ".join(lists)} FROM (
-                SELECT _unit, {keys}, type AS _type, {{'start': start_char, 'end': end_char, 'text': text}} AS _mention
+                SELECT {UNIT}, {keys}, type AS {_TYPE},
+                    {{'start': start_char, 'end': end_char, 'text': text}} AS {_MENTION}
                 FROM {self.with_unit("entities")}
-                UNION ALL SELECT _unit, {keys}, NULL, NULL FROM {self.with_unit("documents")}
-            ) GROUP BY _unit, {keys}"""
+                UNION ALL SELECT {UNIT}, {keys}, NULL, NULL FROM {self.with_unit("documents")}
+            ) GROUP BY {UNIT}, {keys}"""
         )
 
 

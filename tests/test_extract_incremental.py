@@ -105,6 +105,25 @@ def test_ids_keep_their_type_through_a_compaction(site, ids):
     assert [(len(part), part["doc_id"].type) for part in site.parts("entities")] == [(2, ids.type)] * 2
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ([1, None, 2, None], [None, None, 1, 2], [1, 2, None, None]),
+        ([1, None, 2], [1, None], [1, 2, None, None]),
+        ([1, None], [1], [1, None]),
+        ([None], [5, None], [5, None, None]),
+    ],
+)
+def test_rows_with_null_ids_are_replaced_only_with_all_the_rows_beside_them(site, old, new, expected):
+    site.put("a.parquet", pa.array(old, pa.int64()))
+    site.put("other.parquet", [0])
+    site.run()
+    site.remove("a.parquet")
+    site.put("b.parquet", new)
+    site.run()
+    assert site.ids() == [0, *expected]
+
+
 def test_ids_that_the_source_repeats_stay_repeated(site):
     site.put("a.parquet", [1, 1])
     site.put("b.parquet", [1])

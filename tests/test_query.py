@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+from decimal import Decimal
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import refusal_of, result_of, run
@@ -53,6 +55,49 @@ def test_the_path_of_an_output_is_only_a_path(tmp_path, folder):
     output = extracted(FILES, tmp_path / "corpus", tmp_path / folder)
     assert rows(output, "SELECT count(DISTINCT type) AS n FROM entities") == [{"n": 4}]
     assert rows(output, "SELECT type_dt FROM wide WHERE dt = '2026-12-02'") == [{"type_dt": ["澜川"]}]
+
+
+@pytest.mark.parametrize("name", ["m", "_type", "_unit", "_mention", "night"])
+def test_a_kept_column_may_have_any_name(site, name):
+    for day in (1, 2):
+        site.put(f"dt=2026-12-0{day}/a.parquet", [day], **{name: pa.array([None], pa.string())})
+    site.run(keep=name)
+    assert rows(site.output, "FROM wide WHERE doc_id = 1") == [
+        {"doc_id": 1, name: None, "dt": "2026-12-01", "even": ["t"], "odd": ["e"]}
+    ]
+    assert "each date partition" in storage.read_bytes(result_of("report", site.output)["report"]).decode()
+
+
+def test_a_partition_value_may_hold_any_sign(site):
+    values = ["a=b", "why?", "50% & *"]
+    for id, value in enumerate(values):
+        site.put(f"shop={value}/a.parquet", [id])
+    site.run()
+    assert rows(site.output, "SELECT list(shop ORDER BY doc_id) AS shops FROM documents") == [{"shops": values}]
+
+
+@pytest.mark.parametrize(
+    ("id", "in_json", "in_csv"),
+    [
+        (pa.array([10**19 + 1], pa.decimal128(38, 10)), 10**19 + 1, "\t10000000000000000001"),
+        (pa.array([Decimal("-1.1")], pa.decimal128(38, 18)), -1.1, "-1.1"),
+        (pa.array([Decimal("1234567890123456.78")]), "1234567890123456.78", "1234567890123456.78"),
+        (pa.array([-(2**62) - 1]), -(2**62) - 1, "\t-4611686018427387905"),
+        (pa.array([b"sku\xff"]), r"sku\xFF", r"sku\xFF"),
+        (pa.array([bytes(16)], pa.uuid()), *["00000000-0000-0000-0000-000000000000"] * 2),
+    ],
+)
+def test_an_id_of_any_type_comes_out_whole(site, id, in_json, in_csv):
+    site.put("a.parquet", id, text=["a 台灯罩"])
+    site.run()
+    assert rows(site.output, "SELECT doc_id FROM wide") == [{"doc_id": in_json}]
+    assert run("query", site.output, "SELECT doc_id FROM wide", "--format", "csv").stdout.splitlines()[1] == in_csv
+    assert "台灯罩" in storage.read_bytes(result_of("report", site.output)["report"]).decode()
+
+
+def test_numbers_within_lists_are_valid_json(output):
+    sql = "SELECT [{'price': 1.10, 'ratio': 'nan'::DOUBLE}] AS offers"
+    assert run("query", output, sql, "--format", "jsonl").stdout == '{"offers": [{"price": 1.1, "ratio": null}]}\n'
 
 
 def test_an_output_without_entities(tmp_path):

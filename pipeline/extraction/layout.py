@@ -20,6 +20,7 @@ from .spec import ExtractSpec
 
 OURS = frozenset([*ENTITIES.names, *DOCUMENTS.names, "source"])
 _NEW_OUTPUT = "give a new --output"
+_ESCAPES = {ord(sign): f"%{ord(sign):X}" for sign in "=?"}  # as Hive's; DuckDB would find no key in such a folder
 
 
 class WrongColumn(InputError):
@@ -48,7 +49,7 @@ class Layout(Settings):
 
     def part_name(self, source: str, start: int, *identity: object) -> str:
         """Where rows from `start` on go, below each table's folder and without the extension."""
-        folders = [f"{free_name(key, folder=True)}={value}/" for key, value in partitions(source)]
+        folders = [f"{free_name(key, folder=True)}={value.translate(_ESCAPES)}/" for key, value in partitions(source)]
         stem = re.sub(r"[^\w-]+", "_", source.rpartition("/")[2].partition(".")[0]).lstrip("_-")[:48] or "part"
         return f"{''.join(folders)}{stem}-{start:09}-{fingerprint(source, start, *identity)}"
 

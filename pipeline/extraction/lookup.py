@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from .. import storage
 from .ledger import Ledger
 from .reading import Reader
+from .reappearance import comparable
 from .sources import Source
 
 
@@ -25,10 +26,10 @@ def source_texts(output: str, source: str, doc_ids: Sequence[Any]) -> dict[Any, 
     if storage.version(path) != record.version:
         return {}
     file, position, texts = Source(source, path, 0, record.version), 0, {}
-    wanted = pc.SetLookupOptions(pa.array(set(doc_ids), layout.carried.field("doc_id").type))
+    wanted = pc.SetLookupOptions(comparable(pa.array(set(doc_ids), layout.carried.field("doc_id").type)))
     for rows in Reader(layout.columns).rows(file, 0, None):
         ids = layout.carry(rows, file, position)["doc_id"]
-        mask = pc.call_function("is_in", [ids], wanted)
+        mask = pc.call_function("is_in", [comparable(ids)], wanted)
         found = rows[layout.text_column].cast(pa.binary()).filter(mask).fill_null(b"").to_pylist()
         texts |= {
             id: text.decode(errors="replace") for id, text in zip(ids.filter(mask).to_pylist(), found, strict=True)

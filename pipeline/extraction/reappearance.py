@@ -19,7 +19,8 @@ class Search:
     """Documents are matched by id, or by text where we made the ids.
 
     An id replaces every old row that has it. A text replaces one old row each time it occurs, since different
-    documents may well have the same text.
+    documents may well have the same text. Rows whose id is null follow the other rows of their part, if all of those
+    have reappeared among null ids.
     """
 
     def __init__(self, places: Places) -> None:
@@ -33,10 +34,14 @@ class Search:
         if not old_parts:
             return
         names = {self._places.final(self.table, name): name for name in old_parts}
+        nulls: dict[str, np.ndarray] = {}  # as `found`
+        nulls_arrive = False
         for new in self._blocks(new_files):
+            nulls_arrive |= any(keys.null_count for keys in new.values())
             tally = _joined(new.values()).drop_null().value_counts()
             values, unused = tally.field("values"), tally.field("counts").to_numpy().copy()
             for old in self._blocks(list(names)):
+                nulls |= {names[path]: keys.is_null().to_numpy() for path, keys in old.items() if keys.null_count}
                 masks = [self.found.get(names[path], np.zeros(len(keys), bool)) for path, keys in old.items()]
                 found = np.concatenate(masks)
                 matches = pc.call_function("index_in", [_joined(old.values())], pc.SetLookupOptions(values))
@@ -50,19 +55,22 @@ class Search:
                 found[rows] = True
                 for path, mask in zip(old, np.split(found, np.cumsum([len(mask) for mask in masks])), strict=False):
                     self.found[names[path]] = mask
+        for name, null in nulls.items():
+            if nulls_arrive and self.found[name].any() and self.found[name][~null].all():
+                self.found[name][null] = True
 
     def stage_remainder(self, name: str) -> str:
         """Stage a part without the documents that were found, and return its token."""
         tables = {table: _read(self._places.final(table, name)) for table in self._places.tables}
-        gone = pc.SetLookupOptions(_plain(tables["documents"]["doc_id"]).filter(self.found[name]).combine_chunks())
-        stale = pc.call_function("is_in", [_plain(tables["entities"]["doc_id"])], gone).to_numpy()
+        gone = pc.SetLookupOptions(comparable(tables["documents"]["doc_id"]).filter(self.found[name]).combine_chunks())
+        stale = pc.call_function("is_in", [comparable(tables["entities"]["doc_id"])], gone).to_numpy()
         masks = {table: stale if table == "entities" else self.found[name] for table in tables}
         return stage(self._places, {table: to_parquet(rows.filter(~masks[table])) for table, rows in tables.items()})
 
     def _blocks(self, paths: list[str]) -> Iterator[dict[str, pa.ChunkedArray]]:
         def keys(path: str) -> pa.ChunkedArray | None:
             try:
-                return _plain(_read(path, ["digest" if self.by_text else "doc_id"]).column(0))
+                return comparable(_read(path, ["digest" if self.by_text else "doc_id"]).column(0))
             except FileNotFoundError:  # deleted by hand, so it has no rows to match
                 return None
 
@@ -85,7 +93,7 @@ def _read(path: str, columns: list[str] | None = None) -> pa.Table:
         return pq.ParquetFile(stream).read(columns, use_threads=False)
 
 
-def _plain(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+def comparable[Ids: (pa.Array, pa.ChunkedArray)](ids: Ids) -> Ids:
     """Arrow cannot look up values of an extension type, such as UUIDs."""
     return ids.cast(ids.type.storage_type) if isinstance(ids.type, pa.BaseExtensionType) else ids
 

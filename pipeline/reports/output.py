@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from ..extraction.summary import read_runs
-from ..query import Database, connect, identifier
+from ..query import UNIT, Database, connect, identifier
 from .charts import Chart, Point, Series, linear, ordinal
 from .samples import samples
 
@@ -83,12 +83,12 @@ def _histogram(bins: Counter[int]) -> Chart:
 
 def _partition_nights(database: Database) -> list[dict[str, Any]]:
     """Where a partition key is a date, it tells the nights apart even in a table that one run filled."""
-    unit = database.rows(f"SELECT _unit FROM {database.with_unit('documents')} LIMIT 1")
-    for key, _, value in (folder.partition("=") for row in unit for folder in row["_unit"].split("/")[:-1]):
+    unit = database.rows(f"SELECT {UNIT} FROM {database.with_unit('documents')} LIMIT 1")
+    for key, _, value in (folder.partition("=") for row in unit for folder in row[UNIT].split("/")[:-1]):
         if _DATE.fullmatch(value):
             return database.rows(
                 f"""SELECT {identifier(key)}::VARCHAR AS night, count(*) AS documents, sum(entities) AS entities
-                FROM documents WHERE night IS NOT NULL GROUP BY 1 ORDER BY 1"""
+                FROM documents WHERE {identifier(key)} IS NOT NULL GROUP BY 1 ORDER BY 1"""
             )
     return []
 
