@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from datetime import datetime
 from pathlib import Path
 
 import duckdb
@@ -88,6 +89,25 @@ def test_every_kind_of_string_column_gives_one_schema(site):
     for table, columns in (("entities", ENTITY_COLUMNS), ("documents", DOCUMENT_COLUMNS)):
         (schema,) = {part.schema for part in site.parts(table)}
         assert schema.names == columns and len(site.parts(table)) == 7
+
+
+def test_ids_that_pandas_saves_as_an_index_are_read(site):
+    for name, ids in {"range": range(100, 175, 3), "falling": range(-1, -4, -1), "column": [7, 1, 4]}.items():
+        frame = pd.DataFrame({"text": [f"text {id}" for id in ids]}, index=pd.Index(ids, name="ID"))
+        site.write(f"{name}.parquet", frame.to_parquet(row_group_size=8))
+    assert not site.run(keep="text").failures
+    assert site.ids() == [-3, -2, -1, 1, 4, 7, *range(100, 175, 3)]
+    assert all(row["source_text"] == f"text {row['doc_id']}" for row in site.rows())
+    site.write("part.parquet", parquet(pq.read_table(f"{site.input}/range.parquet").slice(5)))
+    assert "no column 'id'" in site.run(keep="text").failures["part.parquet"]
+
+
+def test_sparks_timestamps_keep_dates_of_any_year(site):
+    dates = [datetime(9999, 12, 31), datetime(2026, 12, 1, 8, 0, 0, 1), datetime(1, 1, 1)]
+    columns = {"id": [1, 2, 3], "text": ["a", "b", "c"], "until": dates}
+    site.write("a.parquet", parquet(columns, use_deprecated_int96_timestamps=True, store_schema=False))
+    site.run(keep="until")
+    assert [row["until"] for row in site.rows()] == dates
 
 
 def test_bad_texts_are_rejected_and_harm_no_other_row(site):

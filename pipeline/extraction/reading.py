@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import IO, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -64,10 +65,13 @@ def _open_corpus(stream: IO[bytes], source: Source, columns: Columns) -> Corpus:
 class _Parquet:
     def __init__(self, stream: IO[bytes], source: Source, columns: Columns) -> None:
         try:
-            self._file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            # Spark's and Hive's timestamps may say 9999-12-31, which would wrap around in nanoseconds.
+            self._file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us")
         except pa.ArrowException as error:
             raise InputError(f"{source.path}: not a whole Parquet file ({error}); write or upload it again") from None
         schema, metadata = self._file.schema_arrow, self._file.metadata
+        self._ranges = _index_ranges(schema, metadata.num_rows)
+        schema = pa.schema([*schema, *(pa.field(name, pa.int64()) for name in self._ranges)])
         spelled = {name.strip().casefold(): name for name in schema.names} | {name: name for name in schema.names}
         self._names = {
             wanted: name
@@ -86,11 +90,26 @@ class _Parquet:
         self.blocks = [(group.num_rows, group.column(text).total_uncompressed_size) for group in groups]
 
     def batches(self, first_group: int) -> Iterator[pa.RecordBatch]:
-        names = list(dict.fromkeys(self._names.values()))
+        names = [name for name in dict.fromkeys(self._names.values()) if name not in self._ranges]
+        at = sum(rows for rows, _ in self.blocks[:first_group])
         for group, (rows, size) in list(enumerate(self.blocks))[first_group:]:
             batch_rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES * rows // max(size, 1)))
             for batch in self._file.iter_batches(batch_rows, [group], names, use_threads=False):
+                for name, index in self._ranges.items():
+                    part = index[at : at + len(batch)]
+                    batch = batch.append_column(name, pa.array(np.arange(part.start, part.stop, part.step)))
+                at += len(batch)
                 yield pa.record_batch({wanted: batch[name] for wanted, name in self._names.items()})
+
+
+def _index_ranges(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """After `set_index("id")`, pandas saves evenly spaced ids as a range in the file's metadata, and no column."""
+    ranges = {
+        index["name"]: range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and isinstance(index["name"], str) and index["name"] not in schema.names
+    }
+    return {name: index for name, index in ranges.items() if len(index) == rows}  # a part of a file keeps its metadata
 
 
 @dataclass
