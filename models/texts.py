@@ -1,6 +1,6 @@
 """Arrow strings as one array of code points, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ import pyarrow.compute  # isort: skip
 
 pc: Any = pyarrow.compute  # its functions are generated, so a type checker sees none
 
-TextsLike = str | Sequence[str | None] | pa.Array | pa.ChunkedArray
+TextsLike = str | Iterable[str | None] | pa.Array | pa.ChunkedArray
 
 _BLANK = r"^[\s\p{Z}\p{Cc}\p{Cf}]*$"
 
@@ -93,8 +93,12 @@ def screen(texts: TextsLike) -> Screened:
 
 
 def _binary(texts: TextsLike) -> pa.Array:
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise InputError(f"texts must be strings, not a {type(texts).__name__}; give one column, as in table['text']")
     if isinstance(texts, str):
         texts = [texts]
+    elif isinstance(texts, np.ndarray | Iterator):  # Arrow would take NumPy's UTF-32 for bytes, and use an iterator up
+        texts = list(texts)
     column: Any = texts
     if not isinstance(texts, pa.Array | pa.ChunkedArray):
         try:

@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import safetensors.torch
@@ -61,6 +63,25 @@ def test_every_kind_of_string_column_reads_alike(model, kind):
     column = pa.chunked_array([pa.array(texts, kind)[1:], pa.array([], kind)])
     assert model.tables(column) == model.tables(texts[1:])
     assert model.tables(column).documents["entities"].to_pylist() == [2, 0, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "container", [np.array, lambda texts: np.array(texts, "T"), pd.Series, pd.Categorical, pl.Series, tuple, iter]
+)
+def test_any_container_of_texts_is_read_as_a_list_is(model, container):
+    texts = ["岚屿保温杯", "", "mini 云栖台灯"]
+    assert model.tables(container(texts)) == model.tables(texts)
+
+
+def test_an_iterator_loses_no_text_to_a_rejected_one(model):
+    texts = ["岚屿保温杯", "cut \ud83d", "云栖台灯"]
+    assert model.tables(iter(texts)).documents["status"].to_pylist() == ["ok", "rejected", "ok"]
+
+
+@pytest.mark.parametrize("table", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_whole_table_is_refused(model, table):
+    with pytest.raises(InputError, match="give one column"):
+        model.extract(table({"text": ["岚屿保温杯"]}))
 
 
 @pytest.mark.parametrize("texts", [[], [None], ["", " "], pa.nulls(2)])
