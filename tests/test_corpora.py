@@ -215,3 +215,9 @@ def test_a_missing_text_column_lists_the_others(name, content):
 def test_files_are_known_by_their_extension():
     assert all(map(is_corpus_file, ["a.CSV", "b/c.jsonl.gz", "d.xlsx", "e.txt"]))
     assert not any(map(is_corpus_file, ["a.parquet", "b/~$d.xlsx", "part-0000"]))
+
+
+@pytest.mark.parametrize("separator", "\x01\t,")
+def test_a_database_dump_has_nulls(separator):
+    dump = "id|text|shop\n1|\\N|北店\n\\N|a\\N|\\N\n".replace("|", separator)
+    assert read(dump).to_pydict() == {"id": ["1", None], "text": ["", "a\\N"], "shop": ["北店", None]}

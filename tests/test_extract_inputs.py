@@ -142,6 +142,8 @@ UUID = "0b6f1d3e-52aa-4c1e-9d07-3f8e21c4a9b5"
         ("Iceberg", f"metadata/00001-{UUID}.metadata.json", "data/dt=1"),
         ("Iceberg", "metadata/v3.gz.metadata.json", "data"),
         ("Hudi", "2026/12/.hoodie_partition_metadata", "2026/12"),
+        ("Hive ACID", "dt=1/delta_0000002_0000002_0000/000000_0", "dt=1"),
+        ("Hive ACID", "dt=1/base_0000005_v0000123/000000_0", "dt=1"),
         ("Paimon", f"manifest/manifest-list-{UUID}-0", "dt=1"),
     ],
 )

@@ -9,6 +9,7 @@ from .. import storage
 _MARK = re.compile(
     r"(?P<Delta>_delta_log)|(?P<Hudi>\.hoodie(_partition_metadata.*)?)|(?P<Paimon>manifest-list-[0-9a-f-]{36,})"
     r"|(?P<Iceberg>(v\d+|\d{5,}-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?)"
+    r"|(?P<Hive_ACID>(base|delta_\d{7})_0\d{6}(_v?\d+)*)"
 )
 _MARKED_FOLDERS = ("", "metadata", "manifest")
 _BELOW_TABLE = re.compile(r"(/data)?(/[^/=]+=[^/]*)*$")
@@ -17,8 +18,9 @@ _BELOW_TABLE = re.compile(r"(/data)?(/[^/=]+=[^/]*)*$")
 def refuse_mark(root: str, name: str) -> None:
     """Raise if a file or folder of this name shows the input to be such a table."""
     if found := _MARK.fullmatch(name):
+        format = str(found.lastgroup).replace("_", " ")
         raise InputError(
-            f"{root}: these are the files of a table in {found.lastgroup} format, which keeps replaced and deleted "
+            f"{root}: these are the files of a table in {format} format, which keeps replaced and deleted "
             "rows among them; export its current rows as plain Parquet, and give that folder"
         )
 

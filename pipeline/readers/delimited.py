@@ -14,6 +14,7 @@ from .text import SAMPLE_BYTES
 
 SEPARATORS = ",\t;|\x01，"
 _NO_SEPARATOR = "\uffff"
+_NULL = r"\N"  # as Hive, MySQL and PostgreSQL write it
 _MAX_CELL = 1 << 26  # an unclosed quote makes the rest of a file one cell
 
 
@@ -60,7 +61,7 @@ def read_table(lines: list[str], rest: IO[str], table: Table, wanted: Wanted, na
     above = csv.reader(source, delimiter=table.dialect["delimiter"])
     list(islice(above, table.header.row + 1))  # a title need not follow the rules for quotes
     reader = csv.reader(source, strict=True, **table.dialect)
-    rows: Iterator[Row] = reader
+    rows: Iterator[Row] = (["" if cell == _NULL else cell for cell in row] if _NULL in row else row for row in reader)
     if table.dialect["delimiter"] == "\t":
         rows = _unmerged(rows, len(table.header.cells), table.header.row + 2, name)
     try:
