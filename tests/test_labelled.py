@@ -261,6 +261,30 @@ def test_label_studio_tasks_that_nobody_labelled_are_left_out(read, caplog):
     assert "left out: 2" in caplog.text
 
 
+def test_json_min_gives_what_the_full_export_does(read, caplog):
+    def row(id, text, annotation, **controls):
+        return {"text": text, "id": id, **controls, "annotation_id": annotation, "lead_time": annotation and 3.5}
+
+    brand, goods = ({"start": at, "end": at + 2, "labels": [kind]} for at, kind in ((0, "brand"), (2, "goods")))
+    rows = [
+        row(1, "云栖台灯", 12, label=[brand], 品类=[goods]),
+        row(1, "云栖台灯", 11, label=[brand]),
+        row(2, "未标", None),
+        row(3, "没有", 13, label="neutral"),
+    ]
+    assert read(json.dumps(rows)) == [("云栖台灯", [("brand", "云栖"), ("goods", "台灯")]), ("没有", [])]
+    assert "left out: 1" in caplog.text
+
+
+def test_only_what_was_accepted_in_prodigy_is_gold(read, caplog):
+    common = {"text": "云栖台灯", "_task_hash": 7, "tokens": [{"text": "云栖", "start": 0, "end": 2, "id": 0}]}
+    spans = [{"start": 0, "end": 2, "token_start": 0, "token_end": 0, "label": "brand"}]
+    records = [common | {"spans": spans, "answer": answer} for answer in ("accept", "reject", "ignore")]
+    records.append(common | {"answer": "accept"})
+    assert read(json.dumps(records)) == [("云栖台灯", [("brand", "云栖")]), ("云栖台灯", [])]
+    assert "left out: 2" in caplog.text
+
+
 def test_doccano_offsets_after_an_emoji(read):
     plain = {"text": "岚屿台灯", "label": [[0, 2, "brand"]]}
     expected = ("😀岚屿台灯", [("brand", "岚屿")])

@@ -129,11 +129,15 @@ def _read_file(data: bytes, name: str, format: str | None, encoding: str | None)
 def _read_records(rows: Iterable[tuple[str, dict[str, Any]]], name: str, format: str | None) -> list[Document]:
     if format is not None and format not in layouts.LAYOUTS:
         raise InputError(f"{name}: this is Parquet, not {format}; leave --format out")
-    records, seen, unlabelled = [], set(), 0
+    records, seen, tasks, unlabelled = [], set(), set(), 0
     for place, row in rows:
         fields = layouts.folded(row)
         identity = fields.get("id", fields.get("sent_id"))
         record = Record(place, None if identity is None else str(identity), "", [])
+        if record.id is not None and layouts.is_json_min(fields):
+            if record.id in tasks:
+                continue
+            tasks.add(record.id)
         layout = format
         try:
             layout = format or layouts.recognise(fields)
@@ -149,7 +153,7 @@ def _read_records(rows: Iterable[tuple[str, dict[str, Any]]], name: str, format:
         else:
             records.append(Record(place, record.id, *labelled))
     if unlabelled:
-        logging.getLogger(__name__).warning("%s: tasks with no annotation are left out: %d", name, unlabelled)
+        logging.getLogger(__name__).warning("%s: tasks with no accepted annotation are left out: %d", name, unlabelled)
     if format == "doccano-utf16" or (format is None and "doccano" in seen):
         records = doccano.in_code_points(records, name, declared_utf16=format is not None)
     return to_documents(records, name)

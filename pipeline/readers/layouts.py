@@ -19,7 +19,7 @@ _TYPE = ("type", "label", "entity_type", "labels")
 _MENTION = ("text", "entity", "mention")
 _OFFSETS = (("start", "end"), ("start_offset", "end_offset"), ("start_char", "end_char"), ("start_idx", "end_idx"))
 _OURS = itemgetter("type", "spans")
-_NOT_LABELS = ("relations", "comments", "predictions", "drafts")
+_NOT_LABELS = ("relations", "comments", "predictions", "drafts", "tokens")
 
 
 def folded(record: Fields) -> Fields:
@@ -28,7 +28,7 @@ def folded(record: Fields) -> Fields:
 
 
 def recognise(record: Fields) -> str:
-    if isinstance(record.get("data"), dict):
+    if isinstance(record.get("data"), dict) or is_json_min(record):
         return "label-studio"
     if _tokens_key(record):
         if any(_list_of(record.get(key), (str, int)) for key in _TAGS):
@@ -49,6 +49,11 @@ def recognise(record: Fields) -> str:
     if "start_idx" in first:
         return "cmeee"
     return "doccano" if "start_offset" in first or (entities and not first) else "spanmill"
+
+
+def is_json_min(record: Fields) -> bool:
+    """Label Studio's JSON-MIN has a record for each annotation of a task, the newest first."""
+    return "lead_time" in record and "annotation_id" in record
 
 
 def _list_of(value: Any, kind: type | tuple[type, ...]) -> bool:
@@ -96,11 +101,20 @@ def _entities(record: Fields) -> list[Any]:
             raise BadRecord(
                 f"{key!r} is {str(value)[:40]!r}, not a list of entities; export the spans that were marked"
             )
-        if _list_of(value, dict) and {"start", "end", "labels"} <= value[0].keys():
-            return value  # Label Studio's JSON-MIN names the list after the project's control
+        if _are_regions(value):
+            return _regions(record)
         if key not in _NOT_LABELS and _list_of(value, (dict, list)) and not any(key in record for key in _ENTITIES):
             raise BadRecord(f"{key!r} is no known key; if it holds the entities, name it 'entities'")
     return []
+
+
+def _are_regions(value: Any) -> bool:
+    return _list_of(value, dict) and {"start", "end", "labels"} <= value[0].keys()
+
+
+def _regions(record: Fields) -> list[Any]:
+    """JSON-MIN has a list for each of the project's controls, under that control's name."""
+    return [region for value in record.values() if _are_regions(value) for region in value]
 
 
 def _labels(entity: Any, inclusive: bool = False) -> list[Label]:
@@ -120,6 +134,8 @@ def _labels(entity: Any, inclusive: bool = False) -> list[Label]:
 
 
 def _characters(record: Fields, inclusive: bool = False) -> Labelled:
+    if record.get("answer") in ("reject", "ignore") and "_task_hash" in record:  # Prodigy's
+        return None
     entities = _entities(record)
     with suppress(KeyError, TypeError, ValueError):  # a quick way for the usual records of our own format
         if not inclusive and set(map(len, entities)) == {2}:
@@ -145,6 +161,9 @@ def _cail(record: Fields) -> Labelled:
 
 
 def _label_studio(record: Fields) -> Labelled:
+    if is_json_min(record):
+        labels = [label for region in _regions(record) for label in _labels(region)]
+        return None if record["annotation_id"] is None else (_text(record), labels)
     if not isinstance(record.get("data"), dict):
         return _characters(record)
     done = [
