@@ -13,8 +13,9 @@ from .readers.corpora import MissingColumn, open_corpus
 from .readers.text import read_lines
 
 
-def read_rules(paths: Sequence[str]) -> Rules | None:
+def read_rules(paths: str | Sequence[str]) -> Rules | None:
     """Tables with a header, in any format that a corpus may have, or lists of words: `brand.txt` adds brands."""
+    paths = [paths] if isinstance(paths, str) else paths
     return Rules({path: _read(path) for path in paths}) if paths else None
 
 

@@ -93,7 +93,7 @@ def test_a_dataset_of_texts_becomes_one_of_entities(embedded, tiny_model):
     texts = ray.data.from_arrow(pa.table({"sku": [f"{n:03}" for n in range(40)], "text": TEXTS, "type": ["t"] * 40}))
     with pytest.raises(InputError, match="no column 'id'"):
         extract_entities(texts, tiny_model)
-    rows = extract_entities(texts, tiny_model, id_column="sku", keep=["type"], batch_size=16, gpus=0).take_all()
+    rows = extract_entities(texts, tiny_model, id_column="sku", keep="type", batch_size=16, gpus=0).take_all()
     assert len(rows) > 60 and all(row["source_type"] == "t" for row in rows)
     assert all(TEXTS[int(row["doc_id"])][row["start_char"] : row["end_char"]] == row["text"] for row in rows)
 

@@ -136,7 +136,7 @@ def test_every_format_gives_the_same_digest_and_any_change_another(tmp_path):
     (tmp_path / "a.csv").write_text("Text,Type,Action\n岚屿,brand,ADD\n薇茉拉,brand,\n", "gb18030")
     (tmp_path / "b.txt").write_text("text\ttype\n岚屿\tbrand\n薇茉拉\tbrand\n", "utf-16")
     pq.write_table(pa.table({"text": ["岚屿", "薇茉拉"], "type": ["brand"] * 2}), tmp_path / "c.parquet")
-    digests = {read_rules([str(path)]).digest for path in tmp_path.iterdir()}
+    digests = {read_rules(str(path)).digest for path in tmp_path.iterdir()}
     assert digests == {rules(("岚屿", "brand"), ("薇茉拉", "brand")).digest}
     assert rules(("岚屿薇", "brand"), ("茉拉", "brand")).digest not in digests
     assert read_rules([]) is None

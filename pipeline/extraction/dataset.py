@@ -25,7 +25,7 @@ def extract_entities(
     *,
     id_column: str = "id",
     text_column: str = "text",
-    keep: Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     precision: Precision = "auto",
     gpus: int | str | None = None,
     batch_size: int | None = None,
@@ -35,7 +35,7 @@ def extract_entities(
     `batch_size` is the rows of one call to the model. The default suits titles, and works for long documents too.
     """
     spec = ModelSpec.model_validate({"model": str(model), "precision": precision, "gpus": gpus})
-    names = texts.columns() or []
+    names, keep = texts.columns() or [], [keep] if isinstance(keep, str) else keep
     if missing := [name for name in (id_column, text_column, *keep) if names and name not in names]:
         raise InputError(f"the Dataset has no column {missing[0]!r}; it has {', '.join(names)}")
     engine = ModelEngine.of(spec)
