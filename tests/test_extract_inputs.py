@@ -164,6 +164,17 @@ def test_a_folder_beside_such_a_table_is_read(site):
     assert counts(site.run(input=f"{site.input}/data")) == (1, 0, 0)
 
 
+def test_a_link_to_another_part_of_the_corpus_doubles_nothing(site):
+    site.put("2026-12-01/a.parquet", [1])
+    site.put("_hidden/a.parquet", [2])
+    site.put("../elsewhere/a.parquet", [3])
+    links = {"latest": "2026-12-01", "0.parquet": "latest/a.parquet", "shown": "_hidden", "far": "../elsewhere"}
+    for name, target in links.items():
+        Path(site.input, name).symlink_to(target)
+    site.run()
+    assert [row["source"] for row in site.rows()] == ["2026-12-01/a.parquet", "shown/a.parquet", "far/a.parquet"]
+
+
 def test_an_input_may_be_one_file(anywhere):
     anywhere.put("a [1].parquet", [1])
     for expected in ((1, 0, 0), (0, 1, 0)):

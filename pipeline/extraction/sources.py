@@ -2,9 +2,11 @@
 
 import fnmatch
 import hashlib
+import os
 import posixpath
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ...models.errors import InputError
@@ -56,7 +58,20 @@ def list_sources(root: str) -> tuple[list[Source], list[str]]:
     if not sources:
         found = f"only files such as {others[0]!r}" if others else "no files" if storage.exists(root) else "nothing"
         raise InputError(f"{root}: {found} here; give --input Parquet, CSV, TSV, JSON Lines, xlsx or text files")
-    return sources, others
+    return sources if storage.is_remote(root) else _without_links(sources, root), others
+
+
+def _without_links(sources: list[Source], root: str) -> list[Source]:
+    """A file is read under its own name only, and not also through a link such as `latest`."""
+    resolved = cache(os.path.realpath)  # too slow to ask of every file
+    own = {f"{resolved(root)}/{source.name}" for source in sources}
+
+    def is_second_name(source: Source) -> bool:
+        folder, _, name = source.path.rpartition("/")
+        target = resolved(source.path) if os.path.islink(source.path) else f"{resolved(folder)}/{name}"
+        return target in own and target != f"{resolved(root)}/{source.name}"
+
+    return [source for source in sources if not is_second_name(source)]
 
 
 def folder_of(name: str) -> str:
