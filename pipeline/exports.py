@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _BATCH_ROWS = 65_536
 _NUMERIC = re.compile(r"\w*INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")  # DuckDB's types
+_DUCKDB_ONLY = re.compile(r"(INTERVAL|BIT|BIGNUM|VARIANT|UNION)\b")  # and those that Arrow gives as raw parts
 _NOT_JSON = re.compile(r"decimal|<.*\b(float|double)\b")  # Arrow's types that may hold what JSON can't
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 # Text that Excel would turn into a number or a date: 007, an identity number, 5E3, 1-2.
@@ -42,13 +43,15 @@ def _projected(result: "Relation", expression: Callable[[str, str], str]) -> "Re
 
 
 def _exact(column: str, kind: str) -> str:
+    if _DUCKDB_ONLY.match(kind):
+        return f"{column}::VARCHAR"
     return f"{column}::BIGINT" if kind == "HUGEINT" else column  # the type of a sum
 
 
 def _plain(column: str, kind: str) -> str:
     if kind in ("FLOAT", "DOUBLE"):
         return f"CASE WHEN isfinite({column}) THEN {column}::VARCHAR::DOUBLE END"  # 0.9, not 0.8999999761581421
-    return f"{column}::VARCHAR" if kind == "BLOB" else _exact(column, kind)
+    return f"{column}::VARCHAR" if kind in ("BLOB", "DATE") or _DUCKDB_ONLY.match(kind) else column
 
 
 def _text(column: str, kind: str) -> str:

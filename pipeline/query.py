@@ -64,7 +64,7 @@ class Database:
 
     def run(self, sql: str) -> "DuckDBPyRelation | None":
         """The result of the last statement, not yet fetched, if it has one."""
-        if re.search(r"\bwide\b", sql, re.IGNORECASE):  # finding its columns takes a pass over the entities
+        if re.search(r"\b(wide|show)\b", sql, re.IGNORECASE):  # finding its columns takes a pass over the entities
             self._create_wide()
         return self.connection.sql(sql)
 

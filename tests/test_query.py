@@ -31,6 +31,7 @@ def rows(output, sql):
 
 
 def test_the_views(output):
+    assert [row["name"] for row in rows(output, "SHOW TABLES")] == ["documents", "entities", "wide"]
     assert rows(output, "SELECT dt, sum(entities) AS n FROM documents GROUP BY 1 ORDER BY 1") == [
         {"dt": "2026-12-01", "n": 3},
         {"dt": "2026-12-02", "n": 2},
@@ -93,6 +94,15 @@ def test_an_id_of_any_type_comes_out_whole(site, id, in_json, in_csv):
     assert rows(site.output, "SELECT doc_id FROM wide") == [{"doc_id": in_json}]
     assert run("query", site.output, "SELECT doc_id FROM wide", "--format", "csv").stdout.splitlines()[1] == in_csv
     assert "台灯罩" in storage.read_bytes(result_of("report", site.output)["report"]).decode()
+
+
+def test_values_that_only_duckdb_has_come_out_as_it_writes_them(output, tmp_path):
+    sql = "SELECT TIMESTAMP '2026-12-03' - TIMESTAMP '2026-12-01' AS age, '01'::BIT AS bits"
+    run("query", output, sql, "--output", tmp_path / "a.parquet")
+    assert rows(output, sql) == pq.read_table(tmp_path / "a.parquet").to_pylist() == [{"age": "2 days", "bits": "01"}]
+    assert rows(output, f"SELECT 'infinity'::DATE AS day, sum({2**62}) AS n FROM range(4)") == [
+        {"day": "infinity", "n": 2**64}
+    ]
 
 
 def test_numbers_within_lists_are_valid_json(output):
