@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Extensions are downloads, so none is fetched unasked. Nor may SQL see this program's variables.
 _CONFIG = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
 # Kept columns and types share these queries, and may well be named `_type` or `m`.
-UNIT, _TYPE, _MENTION, _EACH = (f"_spanmill_{name}" for name in ("unit", "type", "mention", "each"))
+UNIT, _ALL, _EACH = "_spanmill_unit", "_spanmill_all", "_spanmill_each"
 
 
 def literal(text: str) -> str:
@@ -78,16 +78,19 @@ class Database:
             while name.lower() in taken:  # DuckDB's names ignore case
                 name = f"type_{name}"
             taken.add(name.lower())
-            mentions = f"list_sort(list({_MENTION}) FILTER ({_TYPE} = {literal(row['type'])}))"
-            lists.append(f"coalesce([{_EACH}.text FOR {_EACH} IN {mentions}], []) AS {identifier(name)}")
+            mentions = f"[{_EACH}.text FOR {_EACH} IN {_ALL} IF {_EACH}.type = {literal(row['type'])}]"
+            lists.append(f"coalesce({mentions}, []) AS {identifier(name)}")
+        # One list for a document: with one for each type, memory would grow with documents times types.
         # A union, not a join, so that a filter on a partition key spares the other partitions of both tables.
         self.connection.execute(
             f"""CREATE OR REPLACE VIEW wide AS SELECT {keys}, {", ".join(lists)} FROM (
-                SELECT {UNIT}, {keys}, type AS {_TYPE},
-                    {{'start': start_char, 'end': end_char, 'text': text}} AS {_MENTION}
-                FROM {self.with_unit("entities")}
-                UNION ALL SELECT {UNIT}, {keys}, NULL, NULL FROM {self.with_unit("documents")}
-            ) GROUP BY {UNIT}, {keys}"""
+                SELECT {keys}, list_sort(
+                    list({{'start': start_char, 'end': end_char, 'type': type, 'text': text}}) FILTER (type IS NOT NULL)
+                ) AS {_ALL} FROM (
+                    SELECT {UNIT}, {keys}, start_char, end_char, type, text FROM {self.with_unit("entities")}
+                    UNION ALL BY NAME SELECT {UNIT}, {keys} FROM {self.with_unit("documents")}
+                ) GROUP BY {UNIT}, {keys}
+            )"""
         )
 
 
