@@ -3,12 +3,15 @@ import io
 import json
 from decimal import Decimal
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import refusal_of, result_of, run
+from hypothesis import given
+from hypothesis import strategies as st
 from known_outputs import extracted
-from spanmill.pipeline import storage
+from spanmill.pipeline import exports, storage
 from tiny import labelled
 
 FILES = {
@@ -107,7 +110,7 @@ def test_values_that_only_duckdb_has_come_out_as_it_writes_them(output, tmp_path
 
 def test_numbers_within_lists_are_valid_json(output):
     sql = "SELECT [{'price': 1.10, 'ratio': 'nan'::DOUBLE}] AS offers"
-    assert run("query", output, sql, "--format", "jsonl").stdout == '{"offers": [{"price": 1.1, "ratio": null}]}\n'
+    assert run("query", output, sql, "--format", "jsonl").stdout == '{"offers":[{"price":1.1,"ratio":null}]}\n'
 
 
 def test_an_output_without_entities(tmp_path):
@@ -140,6 +143,29 @@ def test_csv_is_safe_in_a_spreadsheet_and_other_formats_are_exact(output, tmp_pa
     assert [row["=a"] for row in exact] == texts
     assert json.loads((tmp_path / "a.json").read_text()) == exact
     assert list(map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())) == exact
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.text("07eE-+=@＝ \t\r\n\",'\\a茶😀", max_size=5),
+            st.decimals(-(10**17), 10**17, places=3),
+            st.floats(allow_nan=False, allow_infinity=False),
+        )
+    )
+)
+def test_any_row_reads_back_from_csv_and_json(values):
+    schema = pa.schema({"text": pa.string(), "price": pa.decimal128(21, 3), "ratio": pa.float64()})
+    table = pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in values], schema)
+    written = {format: io.BytesIO() for format in ("csv", "json")}
+    for format, stream in written.items():
+        assert exports.write(duckdb.from_arrow(table), format, stream) == len(values)
+    objects = json.loads(written["json"].getvalue())
+    assert [(row["text"], Decimal(str(row["price"])), row["ratio"]) for row in objects] == values
+    _, *lines = csv.reader(io.StringIO(written["csv"].getvalue().decode(), newline=""))
+    for (text, price, ratio), cells in zip(values, lines, strict=True):
+        assert cells[0] in (text, f"'{text}", f"\t{text}") and not cells[0].lstrip().startswith(tuple("=＝+-@"))
+        assert (Decimal(cells[1]), float(cells[2])) == (price, ratio)
 
 
 def test_the_table_is_inert_and_says_when_it_is_cut(output):
