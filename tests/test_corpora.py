@@ -221,3 +221,25 @@ def test_files_are_known_by_their_extension():
 def test_a_database_dump_has_nulls(separator):
     dump = "id|text|shop\n1|\\N|北店\n\\N|a\\N|\\N\n".replace("|", separator)
     assert read(dump).to_pydict() == {"id": ["1", None], "text": ["", "a\\N"], "shop": ["北店", None]}
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows():
+    rows = [HEADER, [None, None, None, "unit"], ["1", "a", "北店"], ["2"], ["3", "b"], ["4", "c"], ["5", "d", "南店"]]
+
+    def merge(book):
+        for cells in ("A1:A2", "B1:B2", "C1:C2", "B3:B4", "C3:D5"):
+            book.worksheets[1].merge_cells(cells)
+
+    assert read(workbook(rows, edit=merge), "a.xlsx").to_pydict() == {
+        "id": list("12345"),
+        "text": list("aabcd"),
+        "shop": ["北店", "北店", "北店", None, "南店"],
+    }
+
+
+def test_a_formula_without_a_result_is_refused_where_it_matters():
+    assert len(read(workbook([[*HEADER, "sum"], [*ROWS[0], "=1+1"], ["合计", None, "=COUNTA(C2)"]]), "a.xlsx")) == 1
+    with pytest.raises(InputError, match="the cell B3 is a formula that was never computed"):
+        read(workbook([HEADER, ROWS[0], ["002", "=清仓= 保温杯", "北店"]]), "a.xlsx")
+    with pytest.raises(InputError, match="the cell A2 is a formula"):
+        read(workbook([HEADER, ["=ROW()-1", "保温杯", "北店"]]), "a.xlsx")

@@ -16,6 +16,9 @@ from ...models.errors import InputError
 from .headers import HEADER_ROWS, Header, Row, Wanted, batches, find_header, likely_header
 
 _CONTROL = re.compile("_x(00[01][0-9A-F])_")  # how a workbook stores a carriage return and its like
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
+_UNCOMPUTED = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f><v(?: ?/>|></v>)')  # as openpyxl saves one
+_BLOCK_BYTES, _CELL_BYTES = 1 << 20, 1 << 15
 
 
 def read_workbook(stream: IO[bytes], wanted: Wanted, name: str) -> tuple[Header, Iterator[pa.RecordBatch]]:
@@ -32,6 +35,7 @@ def read_workbook(stream: IO[bytes], wanted: Wanted, name: str) -> tuple[Header,
         top = list(islice(rows, HEADER_ROWS))
         if header := find_header(top, wanted, place):
             below = _fitted(chain(top[header.row + 1 :], rows), len(header.cells))
+            below = _completed(below, sheet, header, wanted.text, place)
             tables.append((header, batches(below, header, wanted, place), place))
         seen = max(seen, likely_header(top), key=len)
     if not tables:
@@ -70,6 +74,40 @@ def _rows(sheet: Any, place: str) -> Iterator[Row]:
 def _fitted(rows: Iterator[Row], width: int) -> Iterator[Row]:
     """A sheet's cells cannot slip between columns, so short rows and notes beside the table are harmless."""
     return ([*row[:width], *[""] * (width - len(row))] for row in rows)
+
+
+def _completed(rows: Iterator[Row], sheet: Any, header: Header, text: str, place: str) -> Iterator[Row]:
+    """A merged cell counts in each of its rows. A formula without a result is refused, as it would read as blank."""
+    from openpyxl.utils import get_column_letter
+
+    wanted = {get_column_letter(at + 1).encode(): at for at in header.columns.values()}
+    lasts: dict[tuple[int, int], int] = {}  # of each merged cell, by its first row and its column
+    formulas: dict[int, bytes] = {}  # a column, by row
+    for xml in _blocks(sheet, place):
+        lasts |= {(int(top), wanted[left]): int(end) for left, top, end in _MERGED.findall(xml) if left in wanted}
+        for column, row in _UNCOMPUTED.findall(xml):
+            if column in wanted and (int(row) not in formulas or wanted[column] == header.columns[text]):
+                formulas[int(row)] = column
+    merged: dict[int, tuple[int, str]] = {}  # by column: the last row and the value
+    for number, row in enumerate(rows, header.row + 2):
+        if lasts:
+            merged |= {at: (lasts[number, at], row[at]) for at in wanted.values() if (number, at) in lasts}
+            row = [merged[at][1] if at in merged and number <= merged[at][0] else cell for at, cell in enumerate(row)]
+        # A row of totals has no text, and is passed over.
+        if number in formulas and (row[header.columns[text]] or wanted[formulas[number]] == header.columns[text]):
+            raise InputError(
+                f"{place}: the cell {formulas[number].decode()}{number} is a formula that was never computed; save "
+                "the workbook from a spreadsheet program, or if it is a text that begins with =, export CSV"
+            )
+        yield row
+
+
+def _blocks(sheet: Any, place: str) -> Iterator[bytes]:
+    """The sheet's XML, overlapping by a cell, for what openpyxl does not give of a sheet that it streams."""
+    with _damage_named(place), sheet._get_source() as source:
+        block = b""
+        while more := source.read(_BLOCK_BYTES):
+            yield (block := block[-_CELL_BYTES:] + more)
 
 
 def _shown(cell: Any) -> str:
