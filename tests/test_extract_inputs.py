@@ -3,6 +3,7 @@
 import gzip
 import json
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -89,6 +90,29 @@ def test_every_kind_of_string_column_gives_one_schema(site):
     for table, columns in (("entities", ENTITY_COLUMNS), ("documents", DOCUMENT_COLUMNS)):
         (schema,) = {part.schema for part in site.parts(table)}
         assert schema.names == columns and len(site.parts(table)) == 7
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (pa.array([Decimal("1.5")]), pa.array([Decimal("199.99")])),
+        (pa.array([1], pa.timestamp("ms")), pa.array([1], pa.timestamp("us"))),
+        (pa.array([[]]), pa.array([["sale"]])),
+        (pa.array([1], pa.int8()), pa.array([1 << 40])),
+    ],
+)
+def test_a_first_run_takes_a_type_that_holds_the_values_of_every_file(site, usual, odd):
+    for id, values in enumerate([usual, usual, odd]):
+        site.put(f"{id}.parquet", [id], extra=values)
+    assert not site.run(keep="extra").failures
+    assert [row["extra"] for row in site.rows()] == [*usual.to_pylist() * 2, *odd.to_pylist()]
+
+
+def test_the_columns_of_parquet_are_matched_as_a_spreadsheets_are(site):
+    site.write("a.parquet.gzip", parquet({"ＩＤ": [1], "Text": ["x"], "Shop Id": [7]}, compression="gzip"))
+    site.write("b.parquet", parquet({"id": [2], "Text": ["x"], "TEXT": ["y"]}))
+    assert "2 columns are named 'text'" in site.run(keep="shop_id").failures["b.parquet"]
+    assert [(row["doc_id"], row["shop_id"]) for row in site.rows()] == [(1, 7)]
 
 
 def test_ids_that_pandas_saves_as_an_index_are_read(site):

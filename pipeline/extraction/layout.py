@@ -4,6 +4,7 @@ import base64
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -166,8 +167,10 @@ def _common_type(shapes: Mapping[Source, Shape], name: str, flag: str) -> pa.Dat
     del kinds[pa.null()]
     if not kinds:
         return pa.string()
-    if all(pa.types.is_signed_integer(kind) for kind in kinds):
-        return max(kinds, key=lambda kind: kind.bit_width)
+    if all(map(pa.types.is_signed_integer, kinds)) or len({kind.id for kind in kinds}) == 1:
+        with suppress(pa.ArrowException):  # writers fit a width, a precision or a list's items to each file's values
+            schemas = [pa.schema({name: kind}) for kind in kinds]
+            return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     return max(kinds, key=lambda kind: (kinds[kind], kind == pa.string()))
 
 
@@ -179,7 +182,7 @@ def _cast_losslessly(array: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return pa.nulls(len(array), kind)
     try:
         cast = array.cast(kind)
-        back = cast.cast(array.type)
+        back = array if array.type == pa.list_(pa.null()) else cast.cast(array.type)  # lists that are all empty
     except pa.ArrowException:
         return None
     if pa.types.is_floating(array.type):

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from ...models.errors import InputError
 from .. import storage
 from ..readers.corpora import Corpus, MissingColumn, open_corpus
+from ..readers.headers import Wanted, match_columns
 from .sources import Source
 
 _BATCH_ROWS = 4096
@@ -72,12 +73,8 @@ class _Parquet:
         schema, metadata = self._file.schema_arrow, self._file.metadata
         self._ranges = _index_ranges(schema, metadata.num_rows)
         schema = pa.schema([*schema, *(pa.field(name, pa.int64()) for name in self._ranges)])
-        spelled = {name.strip().casefold(): name for name in schema.names} | {name: name for name in schema.names}
-        self._names = {
-            wanted: name
-            for wanted in filter(None, (columns.text, columns.id, *columns.keep))
-            if (name := spelled.get(wanted) or spelled.get(wanted.casefold()))
-        }
+        sought = Wanted(columns.text, (*filter(None, [columns.id]), *columns.keep), columns.id)
+        self._names = {name: schema.names[at] for name, at in match_columns(schema.names, sought, source.path).items()}
         if columns.text not in self._names:
             raise MissingColumn(
                 f"{source.path}: no column {columns.text!r}; it has {', '.join(schema.names)}; "

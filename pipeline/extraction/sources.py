@@ -18,7 +18,8 @@ _PASSING = re.compile(
     r"^(\.|_(?!.*=)|~\$|(readme|licen[sc]e|lost\+found)(\.\w+)?$)|(\.(crc|tmp|temp|part|partial|inprogress|_copying_)|_\$folder\$)$",
     re.IGNORECASE,
 )
-_PARQUET = re.compile(r"^[^.]*$|\.(parquet|parq|pq|c?\d+)$", re.IGNORECASE)  # Hive gives its files no extension
+# Hive gives its files no extension, and pandas' manual names them after their codec.
+_PARQUET = re.compile(r"^[^.]*$|\.(parquet(\.(gzip|gz|snappy|zstd?|lz4|brotli))?|parq|pq|c?\d+)$", re.IGNORECASE)
 
 
 class Source(NamedTuple):
