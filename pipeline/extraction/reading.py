@@ -73,7 +73,7 @@ class _Parquet:
         schema, metadata = self._file.schema_arrow, self._file.metadata
         self._ranges = _index_ranges(schema, metadata.num_rows)
         schema = pa.schema([*schema, *(pa.field(name, pa.int64()) for name in self._ranges)])
-        sought = Wanted(columns.text, (*filter(None, [columns.id]), *columns.keep), columns.id)
+        sought = Wanted(columns.text, columns.keep, columns.id)
         self._names = {name: schema.names[at] for name, at in match_columns(schema.names, sought, source.path).items()}
         if columns.text not in self._names:
             raise MissingColumn(

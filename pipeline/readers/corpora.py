@@ -44,7 +44,7 @@ def open_corpus(
     The batches have the text column, and the id column and those of the others that the file has, under the names
     asked for. A text with bytes that cannot be decoded arrives as invalid UTF-8, for the model to reject alone.
     """
-    wanted = Wanted(text_column, (*filter(None, [id_column]), *other_columns), id_column)
+    wanted = Wanted(text_column, other_columns, id_column)
     with damage_named(name):
         corpus = _open(stream, name, wanted, encoding)
 

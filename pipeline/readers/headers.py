@@ -27,12 +27,12 @@ class MissingColumn(InputError):
 
 class Wanted(NamedTuple):
     text: str
-    others: tuple[str, ...]
+    others: Sequence[str]
     id: str | None
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys((self.text, *self.others)))
+        return list(dict.fromkeys((self.text, *filter(None, [self.id]), *self.others)))
 
     def missing(self, name: str, found: Sequence[str]) -> MissingColumn:
         shown = ", ".join(repr(column[:30]) for column in found[:12])

@@ -82,23 +82,22 @@ def _completed(rows: Iterator[Row], sheet: Any, header: Header, text: str, place
 
     wanted = {get_column_letter(at + 1).encode(): at for at in header.columns.values()}
     lasts: dict[tuple[int, int], int] = {}  # of each merged cell, by its first row and its column
-    formulas: dict[int, bytes] = {}  # a column, by row
+    formulas: set[tuple[int, int]] = set()  # rows and columns
     for xml in _blocks(sheet, place):
         lasts |= {(int(top), wanted[left]): int(end) for left, top, end in _MERGED.findall(xml) if left in wanted}
-        for column, row in _UNCOMPUTED.findall(xml):
-            if column in wanted and (int(row) not in formulas or wanted[column] == header.columns[text]):
-                formulas[int(row)] = column
+        formulas |= {(int(row), wanted[column]) for column, row in _UNCOMPUTED.findall(xml) if column in wanted}
     merged: dict[int, tuple[int, str]] = {}  # by column: the last row and the value
+    text_at, columns = header.columns[text], sorted(wanted.values())
     for number, row in enumerate(rows, header.row + 2):
         if lasts:
-            merged |= {at: (lasts[number, at], row[at]) for at in wanted.values() if (number, at) in lasts}
+            merged |= {at: (lasts[number, at], row[at]) for at in columns if (number, at) in lasts}
             row = [merged[at][1] if at in merged and number <= merged[at][0] else cell for at, cell in enumerate(row)]
-        # A row of totals has no text, and is passed over.
-        if number in formulas and (row[header.columns[text]] or wanted[formulas[number]] == header.columns[text]):
-            raise InputError(
-                f"{place}: the cell {formulas[number].decode()}{number} is a formula that was never computed; save "
-                "the workbook from a spreadsheet program, or if it is a text that begins with =, export CSV"
-            )
+        for at in columns if row[text_at] else [text_at]:  # a row of totals has no text, and is passed over
+            if (number, at) in formulas:
+                raise InputError(
+                    f"{place}: the cell {get_column_letter(at + 1)}{number} is a formula that was never computed; save "
+                    "the workbook from a spreadsheet program, or if it is a text that begins with =, export CSV"
+                )
         yield row
 
 
